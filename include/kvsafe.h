@@ -1,0 +1,756 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+
+/**
+ * @file kvsafe.h
+ * Safe disaggregated LLM inference.
+ *
+ * The *serving layer* (nodes, requests, runners) turns prompts into tokens. The *KV layer* (pools,
+ * leases, seals, transfers) guards and moves KV pages, and also works alone under another engine.
+ *
+ * These rules hold for every function:
+ *
+ * - **Errors.** A call returns KVSAFE_OK or a KVSAFE_E_* code, and on failure fills `error`, which
+ *   may be NULL. A call that failed has changed nothing and will post no event.
+ * - **Handles** hold a checked id; zero is no handle. A stale, foreign or twice-released handle
+ *   gives KVSAFE_E_INVALID_HANDLE. Release handles in any order.
+ * - **Threads.** Call anything from any thread, except from inside a log sink. Only functions
+ *   that say "Blocks" wait for other work.
+ * - **Structs** start with `struct_size`. Zero the struct, set `struct_size` to its `sizeof`, then
+ *   set the fields you need: zero means the default. A field that this library does not know must
+ *   be zero. An array of structs comes with its stride in bytes.
+ * - **Inputs** are copied before the call returns. Strings are UTF-8 and end with a NUL, unless a
+ *   size comes with them.
+ * - **Output arrays** come with a capacity. The full count is always stored; if it exceeds the
+ *   capacity, the call writes no element and gives KVSAFE_E_BUFFER_TOO_SMALL.
+ * - **Operations** that finish later take a queue and a `user_data` value. Each posts exactly one
+ *   KVSAFE_EVENT_END, which is its last event.
+ */
+
+#ifndef KVSAFE_H
+#define KVSAFE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__)
+#define KVSAFE_API __attribute__((visibility("default")))
+#else
+#define KVSAFE_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Codes and errors ------------------------------------------------------------------------ */
+
+/** The result of a call, or the reason why an operation ended. Later releases may add codes. */
+typedef int32_t kvsafe_code;
+
+enum {
+  KVSAFE_OK = 0,
+  KVSAFE_STOP = 1,   /**< A request finished on a stop token. */
+  KVSAFE_LENGTH = 2, /**< A request finished at `max_tokens`, or with its context full. */
+
+  KVSAFE_E_INVALID_ARGUMENT = 10,
+  KVSAFE_E_INVALID_HANDLE = 11,
+  KVSAFE_E_INVALID_STATE = 12, /**< The call is valid, but not now. */
+  KVSAFE_E_BUFFER_TOO_SMALL = 13,
+  KVSAFE_E_UNSUPPORTED = 14,
+  KVSAFE_E_OUT_OF_MEMORY = 15,
+  KVSAFE_E_IO = 16,         /**< The system refused: a missing file, a port in use. */
+  KVSAFE_E_CHECKPOINT = 17, /**< A checkpoint's file is damaged or inconsistent. */
+  KVSAFE_E_INTERNAL = 18,   /**< A bug in this library. The node or endpoint has stopped. */
+
+  KVSAFE_E_INVALID_PROMPT = 30,   /**< Empty, not UTF-8, or a token id out of range. */
+  KVSAFE_E_CONTEXT_EXCEEDED = 31, /**< The prompt is longer than a node's context. */
+  KVSAFE_E_POOL_TOO_SMALL = 32,   /**< The pool could not hold it, even when empty. */
+  KVSAFE_E_POOL_FULL = 33,        /**< The pool cannot hold it now. */
+  KVSAFE_E_OVERLOADED = 34,       /**< A queue is at its limit. */
+  KVSAFE_E_SHUTTING_DOWN = 35,
+
+  KVSAFE_E_CANCELLED = 50,
+  KVSAFE_E_DEADLINE = 51,
+  KVSAFE_E_OWNERSHIP = 52, /**< A page's tag does not match the request that would read it. */
+  KVSAFE_E_INTEGRITY = 53, /**< KV is missing, or does not match its checksum. */
+  KVSAFE_E_RUNNER = 54,
+  KVSAFE_E_TICKET = 55, /**< The ticket is used, expired, or for another request. */
+
+  KVSAFE_E_PEER_UNAVAILABLE = 70, /**< The peer cannot be reached, died or fell silent. */
+  KVSAFE_E_AUTHENTICATION = 71,   /**< The peer does not hold the cluster key. */
+  KVSAFE_E_MISMATCH = 72,         /**< The peer has another model, KV format or protocol. */
+  KVSAFE_E_PROTOCOL = 73          /**< The peer sent something that makes no sense. */
+};
+
+enum {
+  KVSAFE_MESSAGE_SIZE = 512, /**< Bytes in a message, with its NUL. Longer ones are cut. */
+  KVSAFE_ADDRESS_SIZE = 64,  /**< Bytes that hold any numeric HOST:PORT, with its NUL. */
+  KVSAFE_TEXT_SIZE = 128,    /**< Bytes of text in one event, with its NUL. */
+  KVSAFE_TICKET_SIZE = 64    /**< Bytes that hold any ticket. */
+};
+
+/** Why a call failed. The caller owns it, and sets `struct_size`. */
+typedef struct kvsafe_error {
+  size_t struct_size;
+  kvsafe_code code;
+  uint32_t retryable; /**< 1 if the same call may succeed later. */
+  char message[KVSAFE_MESSAGE_SIZE];
+} kvsafe_error;
+
+/** The library's version, such as "1.2.3". The string is static. */
+KVSAFE_API const char* kvsafe_version(void);
+
+/** A code's name in lower case, such as "context_exceeded", or "unknown". The string is static. */
+KVSAFE_API const char* kvsafe_code_name(kvsafe_code code);
+
+/* ---- Handles --------------------------------------------------------------------------------- */
+
+/* clang-format off */
+typedef struct kvsafe_queue { uint64_t id; } kvsafe_queue;         /**< Where events arrive. */
+typedef struct kvsafe_scope { uint64_t id; } kvsafe_scope;         /**< Who may share KV. */
+typedef struct kvsafe_tokenizer { uint64_t id; } kvsafe_tokenizer; /**< Text to tokens and back. */
+typedef struct kvsafe_node { uint64_t id; } kvsafe_node;           /**< Prefills, or decodes. */
+typedef struct kvsafe_request { uint64_t id; } kvsafe_request;     /**< A prompt and its reply. */
+typedef struct kvsafe_step_id { uint64_t id; } kvsafe_step_id;     /**< A step not yet complete. */
+typedef struct kvsafe_pool { uint64_t id; } kvsafe_pool;           /**< Pages and their tags. */
+typedef struct kvsafe_lease { uint64_t id; } kvsafe_lease;         /**< One request's pages. */
+typedef struct kvsafe_pin { uint64_t id; } kvsafe_pin;             /**< Keeps pages from reuse. */
+typedef struct kvsafe_seal { uint64_t id; } kvsafe_seal;           /**< Checksummed slots. */
+typedef struct kvsafe_endpoint { uint64_t id; } kvsafe_endpoint;   /**< A pool on the network. */
+typedef struct kvsafe_transfer { uint64_t id; } kvsafe_transfer;   /**< An offer, or a pull. */
+/* clang-format on */
+
+/* ---- Events ---------------------------------------------------------------------------------- */
+
+/**
+ * The states of a request. Zero is not a state.
+ *
+ *     PENDING -+-> REJECTED                 never held a page
+ *              +-> CANCELLED
+ *              +-> ACCEPTED -+-> FINISHED   complete and verified
+ *                            +-> FAILED     the tokens so far are exact, but there are no more
+ *                            +-> CANCELLED
+ *
+ * The KV layer's operations start as ACCEPTED.
+ */
+enum {
+  KVSAFE_STATE_PENDING = 1,
+  KVSAFE_STATE_ACCEPTED = 2,
+  KVSAFE_STATE_REJECTED = 3,
+  KVSAFE_STATE_FINISHED = 4,
+  KVSAFE_STATE_FAILED = 5,
+  KVSAFE_STATE_CANCELLED = 6
+};
+
+/** A state's name in lower case, such as "rejected", or "unknown". The string is static. */
+KVSAFE_API const char* kvsafe_state_name(uint32_t state);
+
+/** The kinds of event. Skip kinds that you do not know. */
+enum {
+  KVSAFE_EVENT_ACCEPTED = 1, /**< Both nodes have admitted the request. */
+  KVSAFE_EVENT_PROGRESS = 2, /**< `progress` of `progress_total` is ready. */
+  KVSAFE_EVENT_TOKEN = 3,    /**< `token`, `logprob` and `text`. */
+  KVSAFE_EVENT_TEXT = 4, /**< More `text`: it did not fit its token's event, or was held back. */
+  KVSAFE_EVENT_END = 5   /**< The end `state`, with `reason`, `message` and the totals. */
+};
+
+/** Something that happened to an operation. Fields that its kind does not use are zero. */
+typedef struct kvsafe_event {
+  size_t struct_size; /**< Set by the library. */
+  uint64_t user_data; /**< The value that the operation was started with. */
+  uint32_t kind;      /**< KVSAFE_EVENT_*. */
+  uint32_t state;     /**< KVSAFE_STATE_*, after this event. */
+
+  uint32_t token;
+  float logprob; /**< The token's natural log-probability, before temperature. */
+
+  uint64_t progress;       /**< Prompt tokens for a request; bytes for loading and transfers. */
+  uint64_t progress_total; /**< In the same unit. */
+
+  kvsafe_code reason;
+  uint32_t retryable;         /**< 1 if submitting the same again may succeed. */
+  uint64_t cached_tokens;     /**< Prompt tokens that neither node had to compute. */
+  uint64_t kv_bytes_verified; /**< KV bytes that arrived and matched their checksums. */
+
+  size_t text_size;            /**< Bytes in `text` before its final NUL; it may hold others. */
+  char text[KVSAFE_TEXT_SIZE]; /**< Whole UTF-8 characters, to append to the reply. */
+  char message[KVSAFE_MESSAGE_SIZE];
+} kvsafe_event;
+
+/**
+ * Makes a queue. Any number of nodes, pools and threads may use it.
+ *
+ * It serves at most 65,536 operations whose end has not been polled; starting one more gives
+ * KVSAFE_E_OVERLOADED. While 1,048,576 events wait in it, a request that makes a token fails.
+ */
+KVSAFE_API kvsafe_code kvsafe_queue_create(kvsafe_queue* queue, kvsafe_error* error);
+
+/**
+ * Moves up to `capacity` events into `events`, oldest first, and stores how many in `count`.
+ * Blocks until there is one, or for `timeout_ms` (negative: without limit). A timeout is not an
+ * error: `count` is 0. If the queue is released meanwhile, gives KVSAFE_E_INVALID_HANDLE.
+ */
+KVSAFE_API kvsafe_code kvsafe_queue_poll(kvsafe_queue queue, kvsafe_event* events, size_t capacity,
+                                         size_t stride, size_t* count, int32_t timeout_ms,
+                                         kvsafe_error* error);
+
+/**
+ * Stores a descriptor that is readable while events wait, for poll(2) or epoll. The queue owns
+ * it: do not read or close it, and stop watching it before you release the queue.
+ */
+KVSAFE_API kvsafe_code kvsafe_queue_fd(kvsafe_queue queue, int* fd, kvsafe_error* error);
+
+/** Releases a queue, and discards its present and future events. */
+KVSAFE_API kvsafe_code kvsafe_queue_release(kvsafe_queue queue, kvsafe_error* error);
+
+/* ---- What both layers share ------------------------------------------------------------------ */
+
+/**
+ * Makes a scope, which is bound into every lease and checksum made with it. Each field is any
+ * bytes, at most 1,024, and may be empty. The pool adds its model. Where a scope is asked for, a
+ * zero handle means that all three are empty.
+ */
+KVSAFE_API kvsafe_code kvsafe_scope_create(const char* tenant, size_t tenant_size,
+                                           const char* adapter, size_t adapter_size,
+                                           const char* salt, size_t salt_size, kvsafe_scope* scope,
+                                           kvsafe_error* error);
+
+/** Releases a scope. Requests and leases made with it keep their copy. */
+KVSAFE_API kvsafe_code kvsafe_scope_release(kvsafe_scope scope, kvsafe_error* error);
+
+/** Writes a new random cluster key to `path`, readable by its owner alone. Never overwrites. */
+KVSAFE_API kvsafe_code kvsafe_key_generate(const char* path, kvsafe_error* error);
+
+enum { KVSAFE_LOG_ERROR = 1, KVSAFE_LOG_WARNING = 2, KVSAFE_LOG_INFO = 3 };
+
+/**
+ * Receives a line of the log, which never holds prompt text, tokens or keys. It is called on the
+ * library's threads until its node or endpoint is released. It must return quickly, and must not
+ * call this library.
+ */
+typedef void (*kvsafe_log_sink)(void* context, uint32_t level, const char* message);
+
+/** How a node or an endpoint reaches its peers. */
+typedef struct kvsafe_network_config {
+  size_t struct_size;
+  const char* key_file;       /**< Required: the cluster key, from kvsafe_key_generate(). */
+  const char* listen_address; /**< HOST:PORT or [IPv6]:PORT; port 0 picks one. NULL: only dial. */
+  const char* transport;      /**< "auto" (the default) or "tcp". */
+  /** A peer that is silent for this long is dead. Default 5,000; at least 100. */
+  uint32_t peer_timeout_ms;
+  /** A transfer that could move, and does not for this long, fails. Default 30,000. */
+  uint32_t transfer_timeout_ms;
+} kvsafe_network_config;
+
+/** Element types. The KV layer only needs their sizes, and that both peers name the same one. */
+enum { KVSAFE_DTYPE_F32 = 1, KVSAFE_DTYPE_F16 = 2, KVSAFE_DTYPE_BF16 = 3, KVSAFE_DTYPE_U8 = 4 };
+
+enum {
+  /**
+   * A page's bytes are contiguous, in an order that only the kernels know. A partly written page
+   * is zeroed first, and moves whole. Token and head strides are ignored.
+   */
+  KVSAFE_PLANE_OPAQUE = 1
+};
+
+/**
+ * One tensor of the KV cache, such as a layer's keys. The `head_size` elements of one head of one
+ * slot are contiguous, at `base + page * page_stride + slot * token_stride + head * head_stride`.
+ */
+typedef struct kvsafe_plane {
+  size_t struct_size;
+  void* base;            /**< Memory to adopt. NULL in every plane: the pool allocates. */
+  uint64_t page_stride;  /**< Bytes. Default: the size of a page. */
+  uint64_t token_stride; /**< Bytes. Default: `head_size` elements. */
+  uint64_t head_stride;  /**< Bytes. Default: `page_tokens` times `head_size` elements. */
+  uint32_t dtype;        /**< Required: KVSAFE_DTYPE_*. */
+  uint32_t head_count;   /**< Default 1. */
+  uint32_t head_size;    /**< Required: elements. */
+  uint32_t group;        /**< Planes of a group share a page table. List group 0 first, then 1. */
+  uint64_t flags;        /**< KVSAFE_PLANE_*. */
+} kvsafe_plane;
+
+/** The shape of a pool. Peers may differ in strides, `page_count` and `page_tokens`. */
+typedef struct kvsafe_layout {
+  size_t struct_size;
+  const kvsafe_plane* planes;
+  size_t plane_count;   /**< 1 to 4,096. */
+  size_t plane_stride;  /**< `sizeof(kvsafe_plane)`. */
+  uint64_t page_count;  /**< Pages in each group; less than 2^31. */
+  uint32_t page_tokens; /**< Slots in a page. Default 16; at most 65,536. */
+  /**
+   * Positions under one checksum: a divisor of `page_tokens`, and by default equal to it. One
+   * plane's block holds at most 8 MiB.
+   */
+  uint32_t block_tokens;
+} kvsafe_layout;
+
+/** Gauges and totals of a node, a pool or an endpoint. Those that do not apply are zero. */
+typedef struct kvsafe_stats {
+  size_t struct_size;
+  uint64_t pages_total;
+  uint64_t pages_in_use;      /**< Not free, the quarantined ones included. */
+  uint64_t pages_quarantined; /**< Their request has ended, but a pin still holds them. */
+  uint64_t pages_allocated_total;
+  uint64_t kv_bytes_sent_total;
+  uint64_t kv_bytes_verified_total;
+  uint64_t requests_active;
+  uint64_t requests_finished_total;
+  uint64_t requests_rejected_total;
+  uint64_t requests_failed_total;
+  uint64_t requests_cancelled_total;
+  uint64_t peers_connected;
+  /** Connected peers whose arithmetic differs, so that output can differ from a local run's. */
+  uint64_t peers_unlike;
+} kvsafe_stats;
+
+/* ---- Serving layer: tokenizer ---------------------------------------------------------------- */
+
+/**
+ * Loads `tokenizer.json` from a Hugging Face checkpoint folder. Blocks while it reads.
+ * Gives KVSAFE_E_IO if there is no such file.
+ */
+KVSAFE_API kvsafe_code kvsafe_tokenizer_open(const char* model_path, kvsafe_tokenizer* tokenizer,
+                                             kvsafe_error* error);
+
+enum {
+  /** Leave out the tokens, such as a beginning-of-sequence token, that the tokenizer adds. */
+  KVSAFE_TOKENIZE_BARE = 1,
+  /** Treat a special token's spelling as ordinary text. Use this for text from end users. */
+  KVSAFE_TOKENIZE_LITERAL = 2
+};
+
+/**
+ * Turns at most 64 MiB of text into tokens. `flags` are KVSAFE_TOKENIZE_*. Invalid UTF-8 gives
+ * KVSAFE_E_INVALID_PROMPT.
+ */
+KVSAFE_API kvsafe_code kvsafe_tokenize(kvsafe_tokenizer tokenizer, const char* text,
+                                       size_t text_size, uint32_t flags, uint32_t* tokens,
+                                       size_t capacity, size_t* count, kvsafe_error* error);
+
+/**
+ * Turns tokens into valid UTF-8, with no NUL after it, exactly as a request's events would. Special
+ * tokens give no text, and bytes that form no character give U+FFFD.
+ */
+KVSAFE_API kvsafe_code kvsafe_detokenize(kvsafe_tokenizer tokenizer, const uint32_t* tokens,
+                                         size_t token_count, char* text, size_t capacity,
+                                         size_t* size, kvsafe_error* error);
+
+/** Releases a tokenizer. A node that was given it keeps it. */
+KVSAFE_API kvsafe_code kvsafe_tokenizer_release(kvsafe_tokenizer tokenizer, kvsafe_error* error);
+
+/* ---- Serving layer: runners ------------------------------------------------------------------ */
+
+/**
+ * One request's part of a step. The runner writes the KV of `tokens` to the positions from
+ * `first_position` on, and may read the positions before them. Position `p` is slot
+ * `p % page_tokens` of page `page_tables[group][p / page_tokens]`.
+ *
+ * The tag of every page here has been checked against the request, and the slots after the last
+ * token in its page are zero.
+ */
+typedef struct kvsafe_sequence {
+  size_t struct_size;
+  const uint32_t* tokens;
+  uint64_t token_count;
+  uint64_t first_position;
+  const uint32_t* const* page_tables; /**< One table for each group. */
+  uint64_t page_count;                /**< Entries in each table. */
+  float* logits; /**< Receives the last token's `vocab_size` logits. NULL: not wanted. */
+} kvsafe_sequence;
+
+/** A batch to run. All that it points to stays valid until kvsafe_step_complete(). */
+typedef struct kvsafe_step {
+  size_t struct_size;
+  kvsafe_step_id id;
+  const kvsafe_sequence* sequences;
+  size_t sequence_count;
+  size_t sequence_stride;
+  kvsafe_code* verdicts; /**< One for each sequence, all KVSAFE_OK. Set one to fail it alone. */
+} kvsafe_step;
+
+/** What a node tells its runner before the first step. Valid until the runner is released. */
+typedef struct kvsafe_runner_setup {
+  size_t struct_size;
+  const kvsafe_layout* layout; /**< The runner's layout, with every default and base filled in. */
+  uint64_t context_tokens;     /**< No position reaches this. */
+  uint64_t max_step_tokens;
+  uint64_t max_step_sequences;
+} kvsafe_runner_setup;
+
+/**
+ * A model's kernels. The built-in CPU runner is such a table too.
+ *
+ * For a request's output to be independent of its neighbours, a position's arithmetic must not
+ * depend on the batch or on how the prompt was cut into steps.
+ */
+typedef struct kvsafe_runner {
+  size_t struct_size;
+  void* context; /**< Passed to each function. */
+  /** Required: names the model and its weights, in at most 1,024 bytes. Peers must match. */
+  const char* model_id;
+  /** Names the kernels and the processor. Peers that differ work together, and report it. */
+  const char* arithmetic;
+  /** Required. With adopted memory set `page_count`; otherwise the node derives it. */
+  const kvsafe_layout* layout;
+  uint64_t vocab_size;     /**< Required; at most 2^24. */
+  uint64_t context_tokens; /**< Required: the longest context that the model supports. */
+  const uint32_t* stop_tokens;
+  size_t stop_token_count; /**< At most 256. */
+
+  /** Optional. Called once, inside kvsafe_node_create(), which fails if this does. */
+  kvsafe_code (*attach)(void* context, const kvsafe_runner_setup* setup, kvsafe_error* error);
+  /**
+   * Required. Starts a step, and sees to it that kvsafe_step_complete() is called, before it
+   * returns or later. It runs on a thread that the node keeps for it, and may block. The next
+   * step is submitted once this one is complete.
+   */
+  void (*submit)(void* context, const kvsafe_step* step);
+  /**
+   * Called last, once, unless kvsafe_node_create() failed. It must not return while a step can
+   * still touch its pages. It may be NULL if `submit` completes every step before it returns.
+   */
+  void (*release)(void* context);
+} kvsafe_runner;
+
+/**
+ * Reports that nothing of a step will touch its pages or buffers again. A `failure` other than
+ * NULL is a message, and fails every request in the step with KVSAFE_E_RUNNER.
+ */
+KVSAFE_API kvsafe_code kvsafe_step_complete(kvsafe_step_id step, const char* failure,
+                                            kvsafe_error* error);
+
+/* ---- Serving layer: nodes -------------------------------------------------------------------- */
+
+enum {
+  KVSAFE_ROLE_DECODE = 0, /**< Takes requests. Prefills them itself, or asks a prefill node. */
+  KVSAFE_ROLE_PREFILL = 1 /**< Computes prompts for decode nodes. */
+};
+
+/** How to make a node. Set exactly one of `model_path` and `runner`. */
+typedef struct kvsafe_node_config {
+  size_t struct_size;
+  uint32_t role; /**< KVSAFE_ROLE_*. */
+  /** 1: start even if the pool is smaller than the context, and enforce the smaller limit. */
+  uint32_t allow_short_pool;
+
+  const char* model_path;      /**< A Hugging Face checkpoint folder, for the built-in runner. */
+  const kvsafe_runner* runner; /**< The host's own kernels. */
+  kvsafe_tokenizer tokenizer;  /**< Gives events their `text`. Optional. */
+  /** A prefill node needs this, with a `listen_address`; a decode node, to use prefill nodes. */
+  const kvsafe_network_config* network;
+
+  uint64_t context_tokens; /**< The advertised context. Default: the model's. */
+  /** Default: all of the adopted memory, or else the context but at least 16,384. */
+  uint64_t pool_tokens;
+  uint32_t chunk_tokens; /**< Prompt tokens in one step. Default 512; at most 65,536. */
+  uint32_t max_running;  /**< Requests that hold pages. Default 256; at most 4,096. */
+  uint32_t max_requests; /**< Running and waiting together. Default 4,096; at most 65,536. */
+
+  /* For the built-in runner only. */
+  uint32_t threads;     /**< Default: the processors that this process may use; at most 1,024. */
+  uint32_t kv_dtype;    /**< KVSAFE_DTYPE_F32, _F16 (the default) or _BF16. */
+  uint32_t page_tokens; /**< Default 16. */
+  const char* device;   /**< "cpu", the default. */
+  /** Optional. Gets KVSAFE_EVENT_PROGRESS, with `user_data` 0, while the weights load. */
+  kvsafe_queue progress_queue;
+
+  kvsafe_log_sink log;
+  void* log_context;
+} kvsafe_node_config;
+
+/** What a node enforces. */
+typedef struct kvsafe_node_info {
+  size_t struct_size;
+  uint64_t
+      context_tokens; /**< The true limit on a prompt: lower than asked if the pool is short. */
+  uint64_t pool_tokens;
+  uint64_t page_tokens;
+  uint64_t vocab_size;
+  char address[KVSAFE_ADDRESS_SIZE]; /**< Where it listens, or empty. */
+} kvsafe_node_info;
+
+/**
+ * Starts a node. Blocks while the model loads. Gives KVSAFE_E_POOL_TOO_SMALL if the pool cannot
+ * hold one request of the full context.
+ */
+KVSAFE_API kvsafe_code kvsafe_node_create(const kvsafe_node_config* config, kvsafe_node* node,
+                                          kvsafe_error* error);
+
+/**
+ * Tells a decode node of a prefill node at HOST:PORT; at most 1,024. It connects in the
+ * background, and again whenever the connection is lost. `prefill`, which may be NULL, receives
+ * the number for kvsafe_request_options; the same address always gets the same one.
+ */
+KVSAFE_API kvsafe_code kvsafe_node_add_prefill(kvsafe_node node, const char* address,
+                                               uint32_t* prefill, kvsafe_error* error);
+
+/** Reads a node's limits and address. */
+KVSAFE_API kvsafe_code kvsafe_node_get_info(kvsafe_node node, kvsafe_node_info* info,
+                                            kvsafe_error* error);
+
+/** Reads a node's gauges and totals. */
+KVSAFE_API kvsafe_code kvsafe_node_get_stats(kvsafe_node node, kvsafe_stats* stats,
+                                             kvsafe_error* error);
+
+/**
+ * Makes a node reject new requests, for good. Blocks until the others have ended and every page
+ * is back. After `timeout_ms` it fails those that are left, and gives KVSAFE_E_DEADLINE.
+ */
+KVSAFE_API kvsafe_code kvsafe_node_drain(kvsafe_node node, uint32_t timeout_ms,
+                                         kvsafe_error* error);
+
+/**
+ * Stops a node, and ends its requests with KVSAFE_E_SHUTTING_DOWN. Blocks until its runner is
+ * released and its threads are gone, so a runner's own functions cannot call it.
+ */
+KVSAFE_API kvsafe_code kvsafe_node_release(kvsafe_node node, kvsafe_error* error);
+
+/* ---- Serving layer: requests ----------------------------------------------------------------- */
+
+/** For `kvsafe_request_options.prefill`: compute the prompt on the decode node. */
+#define KVSAFE_PREFILL_LOCAL UINT32_MAX
+
+/** How to generate. */
+typedef struct kvsafe_request_options {
+  size_t struct_size;
+  kvsafe_scope scope;
+  /** Default, and at most: what the context has room for. Pages for all of them are reserved. */
+  uint64_t max_tokens;
+  uint64_t seed;       /**< The same seed gives the same tokens, in any batch. */
+  float temperature;   /**< 0 is greedy. */
+  uint32_t ignore_eos; /**< 1: do not stop on the model's stop tokens. */
+  uint32_t timeout_ms; /**< From submission to the end state. Default: none. */
+  /**
+   * A number from kvsafe_node_add_prefill(), or KVSAFE_PREFILL_LOCAL. Default: the prefill node
+   * with the least work from this node, or this node if none was added.
+   */
+  uint32_t prefill;
+  /** Keep the logits of the first so many tokens for kvsafe_request_get_logits(); up to 1,024. */
+  uint64_t keep_logits;
+} kvsafe_request_options;
+
+/**
+ * Submits a prompt to a decode node. `options` may be NULL. A prompt that cannot be served is not
+ * an error here: its request ends as REJECTED.
+ *
+ * A stop token is reported like any other, and is the last.
+ */
+KVSAFE_API kvsafe_code kvsafe_request_submit(kvsafe_node node, const uint32_t* tokens,
+                                             size_t token_count,
+                                             const kvsafe_request_options* options,
+                                             kvsafe_queue queue, uint64_t user_data,
+                                             kvsafe_request* request, kvsafe_error* error);
+
+/** Ends a request on both nodes. Does nothing if it has already ended. */
+KVSAFE_API kvsafe_code kvsafe_request_cancel(kvsafe_request request, kvsafe_error* error);
+
+/** Copies the logits that generated token `index` was drawn from; see `keep_logits`. */
+KVSAFE_API kvsafe_code kvsafe_request_get_logits(kvsafe_request request, size_t index,
+                                                 float* logits, size_t capacity, size_t* count,
+                                                 kvsafe_error* error);
+
+/** Releases a request, and cancels it if it has not ended. Its end event still arrives. */
+KVSAFE_API kvsafe_code kvsafe_request_release(kvsafe_request request, kvsafe_error* error);
+
+/* ---- KV layer: pools and leases -------------------------------------------------------------- */
+
+/** How to make a pool. */
+typedef struct kvsafe_pool_config {
+  size_t struct_size;
+  const kvsafe_layout* layout; /**< Required. */
+  /** Required: names the model and its weights, in at most 1,024 bytes. Peers must match. */
+  const char* model_id;
+  uint64_t context_tokens; /**< Required: the longest request that the host advertises. */
+  /** 1: start even if the pool is smaller than the context, and enforce the smaller limit. */
+  uint64_t allow_short_pool;
+} kvsafe_pool_config;
+
+/** Makes a pool. Gives KVSAFE_E_POOL_TOO_SMALL if it cannot hold one request of the context. */
+KVSAFE_API kvsafe_code kvsafe_pool_create(const kvsafe_pool_config* config, kvsafe_pool* pool,
+                                          kvsafe_error* error);
+
+/** Reads plane `index`, with its base and strides filled in. */
+KVSAFE_API kvsafe_code kvsafe_pool_get_plane(kvsafe_pool pool, size_t index, kvsafe_plane* plane,
+                                             kvsafe_error* error);
+
+/** Reads a pool's page counts. */
+KVSAFE_API kvsafe_code kvsafe_pool_get_stats(kvsafe_pool pool, kvsafe_stats* stats,
+                                             kvsafe_error* error);
+
+/**
+ * Releases a pool. Its memory stays in use until its leases, pins, seals, endpoints and transfers
+ * are released too; only then free memory that it adopted.
+ */
+KVSAFE_API kvsafe_code kvsafe_pool_release(kvsafe_pool pool, kvsafe_error* error);
+
+/**
+ * Admits a prompt and claims pages for all of it, or for none. The scope and tokens are the
+ * request's identity: KV verifies only in a lease that was claimed with the same ones.
+ */
+KVSAFE_API kvsafe_code kvsafe_lease_claim(kvsafe_pool pool, kvsafe_scope scope,
+                                          const uint32_t* tokens, size_t token_count,
+                                          kvsafe_lease* lease, kvsafe_error* error);
+
+/** Claims pages until the lease holds `position_count` positions, up to the pool's context. */
+KVSAFE_API kvsafe_code kvsafe_lease_grow(kvsafe_lease lease, uint64_t position_count,
+                                         kvsafe_error* error);
+
+/** Copies a group's page table. */
+KVSAFE_API kvsafe_code kvsafe_lease_get_pages(kvsafe_lease lease, uint32_t group, uint32_t* pages,
+                                              size_t capacity, size_t* count, kvsafe_error* error);
+
+/**
+ * Checks the page table that a kernel is about to use. Gives KVSAFE_E_OWNERSHIP unless every page
+ * is tagged as this lease's, at that place, and the first `position_count` positions are readable.
+ */
+KVSAFE_API kvsafe_code kvsafe_lease_check(kvsafe_lease lease, uint32_t group, const uint32_t* pages,
+                                          size_t page_count, uint64_t position_count,
+                                          kvsafe_error* error);
+
+/** Ends a lease. Its pages are quarantined until its pins, seals and transfers are gone. */
+KVSAFE_API kvsafe_code kvsafe_lease_release(kvsafe_lease lease, kvsafe_error* error);
+
+/* ---- KV layer: pins and seals ---------------------------------------------------------------- */
+
+/*
+ * A `stream` orders the library's work on a pool's memory after the host's. Host memory has no
+ * streams: pass NULL, and the work is done on the calling thread.
+ */
+
+/** Some positions of some planes. Where a region is asked for, NULL means all of the prompt. */
+typedef struct kvsafe_region {
+  size_t struct_size;
+  uint64_t first_position;
+  uint64_t position_count; /**< Default: to the end of the prompt. */
+  uint32_t first_plane;
+  uint32_t plane_count; /**< Default: to the last plane. */
+} kvsafe_region;
+
+/** Keeps a lease's pages from reuse while something reads them. */
+KVSAFE_API kvsafe_code kvsafe_pin_read(kvsafe_lease lease, kvsafe_pin* pin, kvsafe_error* error);
+
+/**
+ * Reserves unwritten slots for one writer, such as a kernel or the host's own transport. The
+ * region starts a page, or follows a written slot. A page that it starts but does not fill is
+ * zeroed first.
+ */
+KVSAFE_API kvsafe_code kvsafe_pin_write(kvsafe_lease lease, const kvsafe_region* region,
+                                        void* stream, kvsafe_pin* pin, kvsafe_error* error);
+
+/**
+ * Declares that a kernel has finished writing a pin's slots, which become readable and can no
+ * longer be written. Releases the pin.
+ */
+KVSAFE_API kvsafe_code kvsafe_pin_commit(kvsafe_pin pin, kvsafe_error* error);
+
+/**
+ * Checks what the host's own transport wrote under a pin against the sender's manifest, and
+ * releases the pin. The slots become readable only if the operation ends as FINISHED.
+ */
+KVSAFE_API kvsafe_code kvsafe_pin_verify(kvsafe_pin pin, const void* manifest, size_t manifest_size,
+                                         void* stream, kvsafe_queue queue, uint64_t user_data,
+                                         kvsafe_error* error);
+
+/** Releases a pin, once nothing can use its pages. A write pin's slots stay unreadable. */
+KVSAFE_API kvsafe_code kvsafe_pin_release(kvsafe_pin pin, kvsafe_error* error);
+
+/**
+ * Checksums written slots, and pins them until the seal is released. The region starts a block.
+ * The seal can be used once the operation has ended as FINISHED; for host memory, that is before
+ * this returns.
+ */
+KVSAFE_API kvsafe_code kvsafe_seal_create(kvsafe_lease lease, const kvsafe_region* region,
+                                          void* stream, kvsafe_queue queue, uint64_t user_data,
+                                          kvsafe_seal* seal, kvsafe_error* error);
+
+/** Copies a seal's manifest, for kvsafe_pin_verify() on the other side. */
+KVSAFE_API kvsafe_code kvsafe_seal_get_manifest(kvsafe_seal seal, void* manifest, size_t capacity,
+                                                size_t* size, kvsafe_error* error);
+
+/** Releases a seal. An offer that it was added to keeps it. */
+KVSAFE_API kvsafe_code kvsafe_seal_release(kvsafe_seal seal, kvsafe_error* error);
+
+/* ---- KV layer: transfers --------------------------------------------------------------------- */
+
+/** How to make an endpoint. */
+typedef struct kvsafe_endpoint_config {
+  size_t struct_size;
+  const kvsafe_network_config* network; /**< Required. To make offers, give a `listen_address`. */
+  kvsafe_log_sink log;
+  void* log_context;
+} kvsafe_endpoint_config;
+
+/** Puts a pool on the network. It runs up to 65,536 transfers at once. */
+KVSAFE_API kvsafe_code kvsafe_endpoint_create(kvsafe_pool pool,
+                                              const kvsafe_endpoint_config* config,
+                                              kvsafe_endpoint* endpoint, kvsafe_error* error);
+
+/** Copies the HOST:PORT that an endpoint listens on, with a NUL; it is empty if there is none. */
+KVSAFE_API kvsafe_code kvsafe_endpoint_get_address(kvsafe_endpoint endpoint, char* address,
+                                                   size_t capacity, kvsafe_error* error);
+
+/** Reads the gauges and totals of an endpoint and its pool. */
+KVSAFE_API kvsafe_code kvsafe_endpoint_get_stats(kvsafe_endpoint endpoint, kvsafe_stats* stats,
+                                                 kvsafe_error* error);
+
+/** Ends an endpoint's transfers with KVSAFE_E_SHUTTING_DOWN. Blocks until its thread is gone. */
+KVSAFE_API kvsafe_code kvsafe_endpoint_release(kvsafe_endpoint endpoint, kvsafe_error* error);
+
+/**
+ * Makes a ticket, which names one transfer: give it to both sides. They must meet within
+ * `lifetime_ms` (0: 30,000; at most 600,000), by the source's wall clock. Any process can make
+ * one, but a source refuses tickets that are older than itself.
+ */
+KVSAFE_API kvsafe_code kvsafe_ticket_create(uint32_t lifetime_ms, void* ticket, size_t capacity,
+                                            size_t* size, kvsafe_error* error);
+
+/**
+ * Offers a region of a lease under a ticket. It need not be written yet: only what
+ * kvsafe_transfer_add_seal() adds can move. FINISHED means that the other side has verified all
+ * that it asked for.
+ */
+KVSAFE_API kvsafe_code kvsafe_transfer_offer(kvsafe_endpoint endpoint, const void* ticket,
+                                             size_t ticket_size, kvsafe_lease lease,
+                                             const kvsafe_region* region, kvsafe_queue queue,
+                                             uint64_t user_data, kvsafe_transfer* transfer,
+                                             kvsafe_error* error);
+
+/**
+ * Lets a sealed part of an offer move. Parts do not overlap, and each ends with a block or with
+ * the offer. Does nothing if the offer has already ended.
+ */
+KVSAFE_API kvsafe_code kvsafe_transfer_add_seal(kvsafe_transfer transfer, kvsafe_seal seal,
+                                                kvsafe_error* error);
+
+/**
+ * Pulls a region of the offer at HOST:PORT into a lease. The region starts a page, and ends with a
+ * block or with the offer. Its slots become readable, all at once, when the pull is FINISHED.
+ */
+KVSAFE_API kvsafe_code kvsafe_transfer_pull(kvsafe_endpoint endpoint, const char* address,
+                                            const void* ticket, size_t ticket_size,
+                                            kvsafe_lease lease, const kvsafe_region* region,
+                                            kvsafe_queue queue, uint64_t user_data,
+                                            kvsafe_transfer* transfer, kvsafe_error* error);
+
+/**
+ * Tells the other side of a ticket that this side will not take part; its transfer ends with
+ * `reason`, a KVSAFE_E_* code, and `message`. A destination gives the source's `address`; a
+ * source gives NULL.
+ */
+KVSAFE_API kvsafe_code kvsafe_transfer_refuse(kvsafe_endpoint endpoint, const char* address,
+                                              const void* ticket, size_t ticket_size,
+                                              kvsafe_code reason, const char* message,
+                                              kvsafe_error* error);
+
+/** Ends a transfer on both sides. Does nothing if it has already ended. */
+KVSAFE_API kvsafe_code kvsafe_transfer_cancel(kvsafe_transfer transfer, kvsafe_error* error);
+
+/** Releases a transfer, and cancels it if it has not ended. Its end event still arrives. */
+KVSAFE_API kvsafe_code kvsafe_transfer_release(kvsafe_transfer transfer, kvsafe_error* error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* KVSAFE_H */

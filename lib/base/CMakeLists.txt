@@ -1,0 +1,9 @@
+kvsafe_layer(base
+  SOURCES entropy.cc hash.cc invariant.cc mapping.cc result.cc thread.cc
+  USES fmt::fmt tl::expected Threads::Threads
+  PRIVATE PkgConfig::xxhash)
+target_include_directories(kvsafe_base PUBLIC
+  ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/lib)
+if(KVSAFE_HAVE_XXH3_DISPATCH)
+  target_compile_definitions(kvsafe_base PRIVATE KVSAFE_HAVE_XXH3_DISPATCH)
+endif()

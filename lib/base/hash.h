@@ -1,0 +1,46 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/types.h"
+
+struct XXH3_state_s;
+
+namespace kvsafe {
+
+struct Hash128 {
+  uint64_t low = 0;
+  uint64_t high = 0;
+
+  std::string hex() const;
+  auto operator<=>(const Hash128&) const = default;
+};
+
+// XXH3, on the widest vector unit that the processor has. It detects faults, not forgery.
+uint64_t hash64(ByteView bytes);
+
+// XXH3-128 of a stream.
+class Hasher {
+ public:
+  Hasher();
+
+  Hasher& add(ByteView bytes);
+  Hasher& add_number(uint64_t number);
+  // Adds the length first, so that neighbouring fields cannot run together.
+  Hasher& add_field(ByteView bytes);
+  Hasher& add_field(std::string_view text) { return add_field(std::as_bytes(std::span(text))); }
+
+  Hash128 finish() const;
+
+ private:
+  struct Free {
+    void operator()(XXH3_state_s* state) const;
+  };
+  std::unique_ptr<XXH3_state_s, Free> state_;
+};
+
+}  // namespace kvsafe
