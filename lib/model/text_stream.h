@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/types.h"
+#include "model/tokenizer.h"
+
+namespace kvsafe {
+
+// Turns tokens into text as they arrive. Every piece is whole, valid UTF-8, and together they equal
+// what `tokenizers` decodes when it skips special tokens.
+class TextStream {
+ public:
+  explicit TextStream(std::shared_ptr<const Tokenizer> tokenizer);
+
+  // The text that this token completes. Ill-formed bytes become U+FFFD.
+  std::string push(Token token);
+
+  // U+FFFD if the tokens ended inside a character. The stream is then as new.
+  std::string finish();
+
+ private:
+  std::shared_ptr<const Tokenizer> tokenizer_;
+  std::string held_;  // The start of a character: at most three bytes.
+};
+
+}  // namespace kvsafe
