@@ -1,0 +1,125 @@
+"""The CPU runner computes what transformers computes in fp32."""
+
+import functools
+import json
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+import checkpoints
+from checkpoints import CONTEXT_TOKENS, gpt2, llama
+from kvtools import abi
+from support import PROSE, random_prompt
+
+# The largest difference allowed in any logit. The reference reads the same stored weights, so
+# their type costs nothing; 16-bit KV costs its rounding, 2^-11 or 2^-8 of each key and value.
+TOLERANCE = {"f32": 1e-3, "f16": 5e-2, "bf16": 4e-1}
+
+NEW_TOKENS = 12
+
+# With heads of 14, these put some frequencies in each of the scheme's three bands.
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+
+ARCHITECTURES = {
+    "gpt2": gpt2(),
+    "gpt2_untied": gpt2(tie_word_embeddings=False, n_inner=101, layer_norm_epsilon=1e-2),
+    "llama_grouped_query": llama(),
+    "llama_multi_head_tied": llama(num_key_value_heads=6, tie_word_embeddings=True),
+    "llama_multi_query_wide_heads": llama(num_key_value_heads=1, head_dim=38, rms_norm_eps=1e-2),
+    "llama_biases": llama(attention_bias=True, mlp_bias=True),
+    "llama3_rope": llama(rope_parameters=LLAMA3_ROPE),
+}
+
+
+@functools.lru_cache(maxsize=1)
+def reference_model(model):
+    return AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).eval()
+
+
+def reference_logits(model, tokens, count):
+    """The logits at the last `count` positions."""
+    with torch.inference_mode():
+        return reference_model(model)(torch.tensor([tokens]), logits_to_keep=count).logits[0]
+
+
+def check_against_transformers(model, prompts, kv_dtype, **settings):
+    tolerance = TOLERANCE[kv_dtype]
+    with abi.DecodeNode(model, kv_dtype=abi.KV_DTYPES[kv_dtype], **settings) as node:
+        for prompt in prompts:
+            request = node.generate(
+                prompt, max_tokens=NEW_TOKENS, keep_logits=NEW_TOKENS, ignore_eos=True
+            )
+            assert (request.state, len(request.tokens)) == ("finished", NEW_TOKENS), request.message
+            ours = torch.tensor([request.logits(index) for index in range(NEW_TOKENS)])
+            # The reference follows our tokens, so that one near-tie does not spoil what follows.
+            theirs = reference_logits(model, prompt + request.tokens[:-1], NEW_TOKENS)
+
+            error = (ours - theirs).abs().max().item()
+            print(f"{len(prompt)} tokens, {kv_dtype} KV: logits differ by up to {error:.2g}")
+            assert error <= tolerance
+
+            chosen = torch.arange(NEW_TOKENS), request.tokens
+            assert request.tokens == ours.argmax(-1).tolist()
+            assert (theirs.amax(-1) - theirs[chosen]).max() <= 2 * error, "not a near-tie"
+            logprobs = ours.double().log_softmax(-1)[chosen]
+            assert request.logprobs == pytest.approx(logprobs.tolist(), abs=1e-4)
+
+
+def random_prompts():
+    return [random_prompt(length) for length in (1, 17, CONTEXT_TOKENS - NEW_TOKENS)]
+
+
+@pytest.mark.parametrize("kv_dtype", TOLERANCE)
+def test_real_model_agrees_with_transformers(real_model, kv_dtype):
+    with abi.Tokenizer(real_model) as tokenizer:
+        prompts = [tokenizer.encode(text) for text in ("Hello", PROSE, PROSE * 14)]
+    assert len(prompts[-1]) > 512, "one prompt must take two steps"
+    check_against_transformers(real_model, prompts, kv_dtype)
+
+
+@pytest.mark.parametrize("kv_dtype", TOLERANCE)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_random_checkpoint_agrees_with_transformers(tmp_path, architecture, dtype, kv_dtype):
+    model = checkpoints.write(tmp_path, ARCHITECTURES[architecture], dtype=dtype)
+    check_against_transformers(model, random_prompts(), kv_dtype)
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama_grouped_query"])
+def test_sharded_checkpoint_agrees_with_transformers(tmp_path, architecture):
+    model = checkpoints.write(tmp_path, ARCHITECTURES[architecture], max_shard_size="150KB")
+    assert len(list(model.glob("*.safetensors"))) > 2
+    check_against_transformers(model, random_prompts(), "f32")
+
+
+def test_rope_scaling_is_also_read_as_transformers_4_wrote_it(tmp_path):
+    model = checkpoints.write(tmp_path, ARCHITECTURES["llama3_rope"])
+    config = json.loads((model / "config.json").read_text())
+    config["rope_scaling"] = config.pop("rope_parameters")
+    config["rope_theta"] = config["rope_scaling"].pop("rope_theta")
+    (model / "config.json").write_text(json.dumps(config))
+    check_against_transformers(model, random_prompts(), "f32")
+
+
+@pytest.mark.parametrize("page_tokens", [1, 7, 64])
+def test_any_page_and_chunk_size_agrees_with_transformers(tiny_llama, page_tokens):
+    check_against_transformers(
+        tiny_llama, random_prompts(), "f32", page_tokens=page_tokens, chunk_tokens=23, threads=3
+    )
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_random_checkpoint_would_expose_two_swapped_positions(tmp_path, architecture):
+    model = checkpoints.write(tmp_path, ARCHITECTURES[architecture])
+    prompt = random_prompt(17)
+    swapped = [prompt[8], *prompt[1:8], prompt[0], *prompt[9:]]
+    change = reference_logits(model, prompt, 1) - reference_logits(model, swapped, 1)
+    assert change.abs().max() > max(TOLERANCE.values())

@@ -1,0 +1,81 @@
+"""The tools that other checks and figures rest on tell the truth."""
+
+import ctypes
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import checkpoints
+from kvtools import abi, bench, harness
+
+
+@pytest.mark.parametrize("struct", abi.Struct.__subclasses__(), ids=lambda struct: struct.__name__)
+def test_ctypes_struct_has_the_layout_of_the_header(struct):
+    name = "kvsafe" + re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), struct.__name__)
+    facts = [f"sizeof({name}) == {ctypes.sizeof(struct)}"]
+    for field, kind in struct._fields_:
+        facts.append(f"offsetof({name}, {field}) == {getattr(struct, field).offset}")
+        facts.append(f"sizeof((({name}*)0)->{field}) == {ctypes.sizeof(kind)}")
+    source = "".join(f'_Static_assert({fact}, "{fact}");\n' for fact in facts)
+    command = ["cc", "-fsyntax-only", "-include", harness.ROOT / "include/kvsafe.h", "-xc", "-"]
+    subprocess.run(command, input=source, text=True, check=True)
+
+
+def test_comparison_takes_medians_of_alternating_runs_with_the_fastest_peer():
+    calls = []
+
+    def trial(name, *rates):
+        remaining = iter(rates)
+        return lambda: calls.append(name) or next(remaining)
+
+    ours = trial("ours", 1, 30, 900, 20)
+    peers = {"slow": trial("slow", 1), "fast": trial("fast", 9, 9, 9, 10, 2, 11)}
+    row = bench.compare("row", "tokens/s", ours, peers, runs=3)
+    assert (row.ours, row.peer, row.peer_name, row.ratio) == (30, 10, "fast", 3)
+    assert calls[-6:] == ["ours", "fast"] * 3
+
+
+def test_model_benchmark_prints_only_its_rows(tmp_path):
+    model = checkpoints.write(tmp_path, checkpoints.gpt2(n_positions=600, n_layer=1))
+    output = subprocess.check_output(
+        [sys.executable, "-m", "kvtools.bench.model", "--json", "--runs", "1", "--model", model],
+        env=os.environ | {"PYTHONPATH": harness.ROOT / "tools"},
+    )
+    prefill, decode = map(json.loads, output.splitlines())
+    assert "prefill" in prefill["name"]
+    assert "decode" in decode["name"]
+    for row in (prefill, decode):
+        assert list(row) == ["name", "unit", "ours", "peer", "peer_name", "ratio"]
+        assert row["ratio"] == row["ours"] / row["peer"] > 0
+
+
+@pytest.mark.skipif(
+    not (os.environ.get("CI") or shutil.which("clang-tidy-19")),
+    reason="clang-tidy-19 is missing; ./dev lint installs it",
+)
+def test_tidy_skips_a_unit_only_while_its_inputs_are_those_that_passed(tmp_path):
+    (tmp_path / ".clang-tidy").write_text(
+        "{Checks: '-*,modernize-use-nullptr', WarningsAsErrors: '*', HeaderFilterRegex: '.*'}"
+    )
+    source = tmp_path / "unit.cc"
+    source.write_text('#include "unit.h"\n')
+    entry = {"directory": str(tmp_path), "file": str(source), "command": f"c++ -o a.o -c {source}"}
+    (tmp_path / "compile_commands.json").write_text(json.dumps([entry]))
+
+    def tidy(header):
+        """Whether the unit passed, and whether clang-tidy ran."""
+        (tmp_path / "unit.h").write_text(header)
+        options = ["--build", tmp_path, "--cache", tmp_path / "cache"]
+        command = [sys.executable, harness.ROOT / "tools/tidy.py", *options]
+        result = subprocess.run(command, capture_output=True, text=True)
+        return result.returncode == 0, "unit.cc" in result.stdout
+
+    assert tidy("int* p = 0;  // NOLINT\n") == (True, True)
+    assert tidy("int* p = 0;  // NOLINT\n") == (True, False)
+    assert tidy("int* p = 0;\n") == (False, True)
+    assert tidy("int* p = 0;\n") == (False, True)

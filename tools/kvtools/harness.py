@@ -1,0 +1,127 @@
+"""Sets the stage for a run: the build's files, a model, a key and prefill processes."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any, Self
+
+import huggingface_hub
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("KVSAFE_BUILD_DIR", ROOT / "build/release")).resolve()
+COMMAND = BUILD / "bin/kvsafe"
+LIBRARY = BUILD / "lib/libkvsafe.so"
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DISTILGPT2 = "distilbert/distilgpt2"
+
+# Repositories often hold the same weights in several other formats.
+_MODEL_FILES = [
+    "config.json",
+    "generation_config.json",
+    "model*.safetensors",
+    "model.safetensors.index.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+]
+
+_TIMEOUT_S = 300
+
+
+class HarnessError(Exception):
+    pass
+
+
+def fetch_model(name: str) -> Path:
+    """The folder `name`, or else the cached download of that model from huggingface.co."""
+    if Path(name).is_dir():
+        return Path(name)
+    try:
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=_MODEL_FILES))
+    except Exception as error:  # The client's failures have no common base.
+        cause = str(error).strip().partition("\n")[0]
+        raise HarnessError(f"{name} is not a folder, and cannot be downloaded: {cause}") from error
+
+
+def context_tokens(model: Path) -> int:
+    """The longest context that a checkpoint supports."""
+    config = json.loads((model / "config.json").read_text())
+    return int(config.get("max_position_embeddings") or config["n_positions"])
+
+
+def make_key(path: Path) -> Path:
+    subprocess.run([COMMAND, "keygen", path], check=True, stdout=subprocess.DEVNULL)
+    return path
+
+
+def flags(**options: object) -> list[str]:
+    """Spells options for the command: `pool_tokens=64` is `--pool-tokens 64`."""
+    words = []
+    for name, value in options.items():
+        words.append("--" + name.replace("_", "-"))
+        if value is not True:
+            words.append(str(value))
+    return words
+
+
+def spawn(*arguments: str | bytes | Path, **popen: Any) -> "subprocess.Popen[str]":
+    """Starts the command. The kernel kills it when this thread ends, however that happens."""
+    return subprocess.Popen(
+        ["setpriv", "--pdeathsig", "KILL", COMMAND, *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        encoding="utf-8",
+        **popen,
+    )
+
+
+class PrefillProcess:
+    """A `kvsafe prefill` that is ready to serve. Leaving the `with` block kills it."""
+
+    def __init__(
+        self, model: Path, key_file: Path, *, listen: str = "127.0.0.1:0", **options: object
+    ) -> None:
+        # A file, because a pipe that nobody reads would fill up and stall the node.
+        self._log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
+        arguments = flags(model=model, key_file=key_file, listen=listen, **options)
+        # Its own group keeps a terminal's Ctrl-C from it: the owner decides when it ends.
+        self.process = spawn("prefill", *arguments, stderr=self._log, process_group=0)
+        try:
+            self.address = self._read_address()
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._log, self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def stop(self) -> dict[str, int]:
+        """Drains the node, and returns the totals that it prints."""
+        self.process.send_signal(signal.SIGTERM)
+        output, _ = self.process.communicate(timeout=_TIMEOUT_S)
+        if self.process.returncode != 0:
+            raise self._failure(f"exited with status {self.process.returncode}")
+        totals: dict[str, int] = json.loads(output)
+        return totals
+
+    def _read_address(self) -> str:
+        assert self.process.stdout
+        ready, _, _ = select.select([self.process.stdout], [], [], _TIMEOUT_S)
+        line = self.process.stdout.readline() if ready else ""
+        if not line.startswith("listening on "):
+            raise self._failure("did not start")
+        return line.split()[-1]
+
+    def _failure(self, what: str) -> HarnessError:
+        self._log.seek(0)
+        return HarnessError(f"the prefill node {what}: {self._log.read().strip()}")
