@@ -1,5 +1,5 @@
 kvsafe_layer(base
-  SOURCES entropy.cc hash.cc invariant.cc mapping.cc result.cc thread.cc utf8.cc
+  SOURCES entropy.cc handle_table.cc hash.cc invariant.cc mapping.cc result.cc sized_struct.cc thread.cc thread_pool.cc utf8.cc
   USES fmt::fmt tl::expected Threads::Threads
   PRIVATE PkgConfig::xxhash)
 target_include_directories(kvsafe_base PUBLIC
