@@ -1,0 +1,70 @@
+// Compiles the kernels once for each instruction set: Highway includes this file again for each.
+
+#include "kernels/cpu/kernels.h"
+
+// That leaves AVX-512, AVX2, SSE4, NEON and plain C++. Vectors of unknown size cannot form the
+// arrays that a register block is made of.
+#define HWY_DISABLED_TARGETS \
+  (HWY_SSSE3 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/kernels.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/cpu/attention-inl.h"
+#include "kernels/cpu/matmul-inl.h"
+#include "kernels/cpu/rowwise-inl.h"
+
+namespace kvsafe::cpu::HWY_NAMESPACE {
+
+constexpr Kernels kKernels = {
+    .name = HWY_TARGET == HWY_AVX3   ? "avx512"
+            : HWY_TARGET == HWY_AVX2 ? "avx2"
+            : HWY_TARGET == HWY_SSE4 ? "sse4"
+            : HWY_TARGET == HWY_NEON ? "neon"
+                                     : "portable",
+    .panel_width = kPanelWidth,
+    .multiply = multiply,
+    .store_kv = store_kv,
+    .attend = attend,
+    .attend_scratch_floats = attend_scratch_floats,
+    .rms_norm = rms_norm,
+    .layer_norm = layer_norm,
+    .rotate = rotate,
+    .gelu = gelu,
+    .silu = silu,
+    .add = add,
+    .scale = scale,
+    .maximum = maximum,
+    .softmax_weights = softmax_weights,
+};
+
+}  // namespace kvsafe::cpu::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace kvsafe::cpu {
+
+// Highway's own dispatch reads a process-wide choice at each call, which a host that also uses
+// Highway may change.
+std::vector<const Kernels*> supported_kernels() {
+  std::vector<const Kernels*> supported;
+  const auto offer = [&](int64_t target, const Kernels* kernels) {
+    if (kernels && (hwy::SupportedTargets() & target) != 0) supported.push_back(kernels);
+  };
+  offer(HWY_AVX3, HWY_CHOOSE_AVX3(kKernels));
+  offer(HWY_AVX2, HWY_CHOOSE_AVX2(kKernels));
+  offer(HWY_SSE4, HWY_CHOOSE_SSE4(kKernels));
+  offer(HWY_NEON, HWY_CHOOSE_NEON(kKernels));
+  const Kernels* baseline = &HWY_STATIC_DISPATCH(kKernels);
+  if (supported.empty() || supported.back() != baseline) supported.push_back(baseline);
+  return supported;
+}
+
+const Kernels& best_kernels() {
+  static const Kernels* const best = supported_kernels().front();
+  return *best;
+}
+
+}  // namespace kvsafe::cpu
+#endif

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "kernels/cpu/packed_matrix.h"
+#include "kernels/cpu/types.h"
+
+namespace kvsafe::cpu {
+
+// Raise this with any change that can alter a bit of any result: peers compare it.
+inline constexpr int kArithmeticVersion = 1;
+
+// multiply() works on this many rows at once, and is fastest on a multiple of it.
+inline constexpr size_t kTileRows = 6;
+
+// The kernels for one instruction set. None allocates, and none needs aligned memory.
+//
+// Each result is a function of its own row alone, computed in one fixed order. How rows, outputs
+// and positions are divided among calls never changes a bit.
+struct Kernels {
+  const char* name;    // Such as "avx2".
+  size_t panel_width;  // For PackedMatrix.
+
+  // out[r][j] = x[r] . weights[panels.first * panel_width + j], for whole panels: each is one chain
+  // of multiply-adds from the first input to the last.
+  void (*multiply)(const PackedMatrix& weights, Range panels, Rows x, size_t row_count, Rows out);
+
+  // Stores one position's keys and values, for every head, rounded to nearest even.
+  void (*store_kv)(const PagedKv& kv, uint64_t position, const float* keys, const float* values);
+  // Replaces each query with its causal attention over the stored keys and values. Reads no slot
+  // after the block's last position.
+  void (*attend)(const PagedKv& kv, const QueryBlock& block, float* scratch);
+  // For a block of `query_count` = positions * group size.
+  size_t (*attend_scratch_floats)(size_t head_size, size_t query_count);
+
+  // out = normalised(x) * scale.
+  void (*rms_norm)(std::span<const float> x, const float* scale, float epsilon, float* out);
+  void (*layer_norm)(std::span<const float> x, const float* scale, float epsilon, float* out);
+  // Rotates elements i and i + half of each head of 2 * half elements by angle i.
+  void (*rotate)(std::span<float> heads, const float* cosines, const float* sines, size_t half);
+
+  // In place. GELU is the tanh approximation.
+  void (*gelu)(std::span<float> x);
+  void (*silu)(std::span<float> x);
+  void (*add)(std::span<float> x, const float* addends);
+  void (*scale)(std::span<float> x, const float* factors);
+
+  // The greatest element, or NaN if any is NaN.
+  float (*maximum)(std::span<const float> x);
+  // out = exp((x - peak) / temperature), for x <= peak. Returns their sum.
+  float (*softmax_weights)(std::span<const float> x, float peak, float temperature, float* out);
+};
+
+// Those that this processor can run, fastest first.
+std::vector<const Kernels*> supported_kernels();
+
+// The fastest. It is chosen once, so that the arithmetic cannot change under a request.
+const Kernels& best_kernels();
+
+}  // namespace kvsafe::cpu
