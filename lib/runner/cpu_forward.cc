@@ -1,0 +1,259 @@
+#include "runner/cpu_forward.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "base/invariant.h"
+#include "base/types.h"
+
+namespace kvsafe {
+namespace {
+
+// Fewer rows than this are not worth handing to another thread.
+constexpr size_t kRowsPerTask = 16;
+
+template <typename T>
+const T& element_at(const T* array, size_t stride_bytes, size_t index) {
+  return *reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(array) +
+                                     index * stride_bytes);
+}
+
+}  // namespace
+
+CpuForward::CpuForward(const ModelDescription& model, const CpuWeights& weights, ThreadPool& pool,
+                       CpuScratch scratch, const kvsafe_runner_setup& setup)
+    : model_(model),
+      weights_(weights),
+      pool_(pool),
+      scratch_(std::move(scratch)),
+      context_tokens_(std::min<uint64_t>(setup.context_tokens, model.context_tokens)),
+      max_step_tokens_(setup.max_step_tokens) {
+  const kvsafe_layout& layout = *setup.layout;
+  for (size_t layer = 0; layer < model.layers.size(); ++layer) {
+    const kvsafe_plane& keys = element_at(layout.planes, layout.plane_stride, 2 * layer);
+    const kvsafe_plane& values = element_at(layout.planes, layout.plane_stride, 2 * layer + 1);
+    layer_kv_.push_back({.element = element_of(static_cast<Dtype>(keys.dtype)),
+                         .keys = static_cast<std::byte*>(keys.base),
+                         .values = static_cast<std::byte*>(values.base),
+                         .page_tokens = layout.page_tokens,
+                         .head_count = model.kv_head_count,
+                         .head_size = model.head_size});
+  }
+  rows_.reserve(max_step_tokens_);
+  blocks_.reserve(max_step_tokens_);
+}
+
+void CpuForward::run(const kvsafe_step& step) {
+  stack_rows(step);
+  plan_attention();
+  embed();
+  for (size_t index = 0; index < weights_.layers.size(); ++index) {
+    const CpuLayer& layer = weights_.layers[index];
+    normalise(layer.attention_norm);
+    project(layer.key, scratch_.normalised, scratch_.keys);
+    project(layer.value, scratch_.normalised, scratch_.values);
+    store_kv(index);
+    if (index + 1 == weights_.layers.size()) {
+      // From here on, nothing but logits depends on a row.
+      keep_rows_with_logits();
+      plan_attention();
+    }
+    project(layer.query, scratch_.normalised, scratch_.queries);
+    attend(index);
+    add_to_residual(layer.attention_output, scratch_.queries);
+    normalise(layer.mlp_norm);
+    feed_forward(layer);
+  }
+  normalise(weights_.final_norm);
+  write_logits();
+}
+
+void CpuForward::stack_rows(const kvsafe_step& step) {
+  rows_.clear();
+  for (size_t index = 0; index < step.sequence_count; ++index) {
+    const kvsafe_sequence& sequence = element_at(step.sequences, step.sequence_stride, index);
+    const uint64_t limit =
+        std::min(context_tokens_, sequence.page_count * layer_kv_.front().page_tokens);
+    invariant(sequence.token_count <= max_step_tokens_ - rows_.size(),
+              "a step has too many tokens");
+    invariant(
+        sequence.first_position <= limit && sequence.token_count <= limit - sequence.first_position,
+        "a sequence runs past its pages or the context");
+    for (uint64_t i = 0; i < sequence.token_count; ++i) {
+      invariant(sequence.tokens[i] < model_.vocab_size, "a token is outside the vocabulary");
+      rows_.push_back({&sequence, sequence.first_position + i});
+    }
+  }
+}
+
+void CpuForward::keep_rows_with_logits() {
+  size_t kept = 0;
+  for (size_t row = 0; row < rows_.size(); ++row) {
+    const auto [sequence, position] = rows_[row];
+    if (!sequence->logits || position + 1 != sequence->first_position + sequence->token_count) {
+      continue;
+    }
+    if (kept != row) {
+      rows_[kept] = rows_[row];
+      for (const cpu::Rows live :
+           {scratch_.residual, scratch_.normalised, scratch_.cosines, scratch_.sines}) {
+        std::copy_n(live[row], live.stride, live[kept]);
+      }
+    }
+    ++kept;
+  }
+  rows_.resize(kept);
+}
+
+void CpuForward::plan_attention() {
+  blocks_.clear();
+  for (size_t row = 0; row < rows_.size(); ++row) {
+    if (row == 0 || rows_[row].sequence != rows_[row - 1].sequence ||
+        blocks_.back().count == scratch_.block_positions) {
+      blocks_.push_back({row, 0});
+    }
+    ++blocks_.back().count;
+  }
+  const auto cost = [&](cpu::Range block) { return block.count * rows_[block.end() - 1].position; };
+  std::sort(blocks_.begin(), blocks_.end(),
+            [&](cpu::Range a, cpu::Range b) { return cost(a) > cost(b); });
+}
+
+template <typename Body>
+void CpuForward::for_each_row(const Body& body) {
+  const size_t task_count = divide_up(rows_.size(), kRowsPerTask);
+  pool_.for_each(task_count, [&](size_t task, size_t /*worker*/) {
+    const cpu::Range rows = cpu::Range{0, rows_.size()}.part(task, task_count);
+    for (size_t row = rows.first; row < rows.end(); ++row) body(row);
+  });
+}
+
+template <typename Body>
+void CpuForward::for_each_tile(const CpuLinear& linear, const Body& body) {
+  const CpuTiling tiling(linear.weight, rows_.size(), pool_.worker_count());
+  pool_.for_each(tiling.size(), [&](size_t task, size_t worker) { body(tiling[task], worker); });
+}
+
+template <typename Use>
+void CpuForward::multiply(const CpuLinear& linear, cpu::Rows in, const CpuTile& tile, size_t worker,
+                          const Use& use) const {
+  const cpu::Rows product = {scratch_.tile[worker], tile.panels.count * kernels_.panel_width};
+  kernels_.multiply(linear.weight, tile.panels, in.from(tile.rows.first), tile.rows.count, product);
+  for (size_t i = 0; i < tile.rows.count; ++i) {
+    const std::span<float> outputs(product[i], tile.outputs.count);
+    if (!linear.bias.empty()) kernels_.add(outputs, &linear.bias[tile.outputs.first]);
+    use(tile.rows.first + i, outputs);
+  }
+}
+
+void CpuForward::project(const CpuLinear& linear, cpu::Rows in, cpu::Rows out) {
+  for_each_tile(linear, [&](const CpuTile& tile, size_t worker) {
+    multiply(linear, in, tile, worker, [&](size_t row, std::span<float> outputs) {
+      std::ranges::copy(outputs, out[row] + tile.outputs.first);
+    });
+  });
+}
+
+void CpuForward::add_to_residual(const CpuLinear& linear, cpu::Rows in) {
+  for_each_tile(linear, [&](const CpuTile& tile, size_t worker) {
+    multiply(linear, in, tile, worker, [&](size_t row, std::span<float> outputs) {
+      kernels_.add({scratch_.residual[row] + tile.outputs.first, outputs.size()}, outputs.data());
+    });
+  });
+}
+
+void CpuForward::embed() {
+  for_each_row([&](size_t row) {
+    const auto [sequence, position] = rows_[row];
+    float* residual = scratch_.residual[row];
+    weights_.token_embedding.unpack(sequence->tokens[position - sequence->first_position],
+                                    residual);
+    if (weights_.position_embedding) {
+      weights_.position_embedding->unpack(position, scratch_.normalised[row]);
+      kernels_.add({residual, model_.hidden_size}, scratch_.normalised[row]);
+    }
+    for (size_t i = 0; i < model_.rope_frequencies.size(); ++i) {
+      // In double precision, so that C libraries agree on the float that results.
+      const double angle = static_cast<float>(position) * model_.rope_frequencies[i];
+      scratch_.cosines[row][i] = static_cast<float>(std::cos(angle));
+      scratch_.sines[row][i] = static_cast<float>(std::sin(angle));
+    }
+  });
+}
+
+void CpuForward::normalise(const CpuNorm& norm) {
+  const auto kernel = model_.norm_kind == NormKind::kRms ? kernels_.rms_norm : kernels_.layer_norm;
+  for_each_row([&](size_t row) {
+    const std::span<float> out(scratch_.normalised[row], model_.hidden_size);
+    kernel({scratch_.residual[row], out.size()}, norm.scale.data(), model_.norm_epsilon,
+           out.data());
+    if (!norm.bias.empty()) kernels_.add(out, norm.bias.data());
+  });
+}
+
+void CpuForward::store_kv(size_t layer) {
+  for_each_row([&](size_t row) {
+    rotate(row, {scratch_.keys[row], size_t{model_.kv_head_count} * model_.head_size});
+    kernels_.store_kv(kv_of(layer, rows_[row]), rows_[row].position, scratch_.keys[row],
+                      scratch_.values[row]);
+  });
+}
+
+void CpuForward::attend(size_t layer) {
+  const size_t group_size = model_.head_count / model_.kv_head_count;
+  const size_t group_floats = group_size * model_.head_size;
+  pool_.for_each(blocks_.size() * model_.kv_head_count, [&](size_t task, size_t worker) {
+    const cpu::Range rows = blocks_[task / model_.kv_head_count];
+    const cpu::QueryBlock block = {.kv_head = task % model_.kv_head_count,
+                                   .group_size = group_size,
+                                   .positions = {rows_[rows.first].position, rows.count},
+                                   .scale = model_.layers[layer].attention_scale,
+                                   .rows = scratch_.queries.from(rows.first)};
+    for (size_t row = rows.first; row < rows.end(); ++row) {
+      rotate(row, {scratch_.queries[row] + block.kv_head * group_floats, group_floats});
+    }
+    kernels_.attend(kv_of(layer, rows_[rows.first]), block, scratch_.attention[worker]);
+  });
+}
+
+void CpuForward::feed_forward(const CpuLayer& layer) {
+  const auto activate = model_.activation == Activation::kSilu ? kernels_.silu : kernels_.gelu;
+  for_each_tile(layer.up, [&](const CpuTile& tile, size_t worker) {
+    const cpu::Rows mlp = scratch_.mlp.from(0, tile.outputs.first);
+    multiply(layer.gate ? *layer.gate : layer.up, scratch_.normalised, tile, worker,
+             [&](size_t row, std::span<float> outputs) {
+               activate(outputs);
+               std::ranges::copy(outputs, mlp[row]);
+             });
+    if (!layer.gate) return;
+    multiply(layer.up, scratch_.normalised, tile, worker,
+             [&](size_t row, std::span<float> outputs) {
+               kernels_.scale({mlp[row], outputs.size()}, outputs.data());
+             });
+  });
+  add_to_residual(layer.down, scratch_.mlp);
+}
+
+void CpuForward::write_logits() {
+  for_each_tile(weights_.output, [&](const CpuTile& tile, size_t worker) {
+    multiply(weights_.output, scratch_.normalised, tile, worker,
+             [&](size_t row, std::span<float> outputs) {
+               std::ranges::copy(outputs, rows_[row].sequence->logits + tile.outputs.first);
+             });
+  });
+}
+
+void CpuForward::rotate(size_t row, std::span<float> heads) const {
+  if (model_.rope_frequencies.empty()) return;
+  kernels_.rotate(heads, scratch_.cosines[row], scratch_.sines[row],
+                  model_.rope_frequencies.size());
+}
+
+cpu::PagedKv CpuForward::kv_of(size_t layer, const Row& row) const {
+  cpu::PagedKv kv = layer_kv_[layer];
+  kv.pages = row.sequence->page_tables[0];
+  return kv;
+}
+
+}  // namespace kvsafe

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/thread_pool.h"
+#include "kernels/cpu/kernels.h"
+#include "kvsafe.h"
+#include "model/description.h"
+#include "runner/cpu_scratch.h"
+#include "runner/cpu_tiling.h"
+#include "runner/cpu_weights.h"
+
+namespace kvsafe {
+
+// The forward pass. A step's tokens are stacked as the rows of one matrix, whichever sequence they
+// belong to, and no kernel mixes rows.
+class CpuForward {
+ public:
+  // `setup` has a plain plane of keys, then one of values, for each layer.
+  CpuForward(const ModelDescription& model, const CpuWeights& weights, ThreadPool& pool,
+             CpuScratch scratch, const kvsafe_runner_setup& setup);
+
+  // Does not allocate.
+  void run(const kvsafe_step& step);
+
+ private:
+  struct Row {
+    const kvsafe_sequence* sequence;
+    uint64_t position;
+  };
+
+  void stack_rows(const kvsafe_step& step);
+  void keep_rows_with_logits();
+  void plan_attention();
+
+  void embed();
+  void normalise(const CpuNorm& norm);
+  void store_kv(size_t layer);
+  void attend(size_t layer);
+  void feed_forward(const CpuLayer& layer);
+  void write_logits();
+
+  void project(const CpuLinear& linear, cpu::Rows in, cpu::Rows out);
+  void add_to_residual(const CpuLinear& linear, cpu::Rows in);
+  // Computes a tile in the worker's buffer, and hands it to use(row, outputs) a row at a time.
+  template <typename Use>
+  void multiply(const CpuLinear& linear, cpu::Rows in, const CpuTile& tile, size_t worker,
+                const Use& use) const;
+  template <typename Body>
+  void for_each_tile(const CpuLinear& linear, const Body& body);
+  template <typename Body>
+  void for_each_row(const Body& body);
+
+  void rotate(size_t row, std::span<float> heads) const;
+  cpu::PagedKv kv_of(size_t layer, const Row& row) const;
+
+  const cpu::Kernels& kernels_ = cpu::best_kernels();
+  const ModelDescription& model_;
+  const CpuWeights& weights_;
+  ThreadPool& pool_;
+  const CpuScratch scratch_;
+  const uint64_t context_tokens_;
+  const uint64_t max_step_tokens_;
+  std::vector<cpu::PagedKv> layer_kv_;  // Without a page table.
+
+  std::vector<Row> rows_;
+  std::vector<cpu::Range> blocks_;  // Rows that attend together, the costliest first.
+};
+
+}  // namespace kvsafe

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/dtype.h"
+#include "base/function.h"
+#include "base/result.h"
+#include "kvsafe.h"
+#include "model/checkpoint.h"
+
+namespace kvsafe {
+
+struct CpuRunnerOptions {
+  uint32_t threads = 1;  // 1 to 1,024, with the one that calls `submit`.
+  Dtype kv_dtype = Dtype::kF16;
+  uint32_t page_tokens = 16;
+  // Called on the loading thread. May be empty.
+  Function<void(uint64_t done_bytes, uint64_t total_bytes)> progress;
+};
+
+// Loads a checkpoint's weights for the CPU kernels. The table owns all that it points to, and needs
+// the checkpoint no longer; call its `release` once, whether or not it was attached.
+//
+// Its layout is a plane of keys, then one of values, for each layer. Its `submit` computes on the
+// calling thread and the runner's own, and completes the step before it returns.
+Result<kvsafe_runner> load_cpu_runner(const Checkpoint& checkpoint, CpuRunnerOptions options);
+
+}  // namespace kvsafe
