@@ -39,7 +39,7 @@ class Checkpoint {
 
   // The family and a digest of the mathematics and the weights, such as "llama-" and 32 hex digits.
   // The folder's path, its sharding and its stop tokens do not count. This reads size_bytes(), and
-  // tells `progress` the total so far every few MiB.
+  // tells `progress` the total so far after each piece.
   Result<std::string> model_id(const Function<void(uint64_t)>& progress = {}) const;
 
  private:

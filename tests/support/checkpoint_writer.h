@@ -39,6 +39,8 @@ struct CheckpointFiles {
     std::vector<uint64_t> shape;
     Dtype dtype = Dtype::kF32;
     std::vector<float> values;  // Random ones are exact in all three types.
+
+    std::string bytes() const;
   };
 
   std::map<std::string, std::string> config;  // Each value is JSON.

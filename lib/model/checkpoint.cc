@@ -1,0 +1,202 @@
+#include "model/checkpoint.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <limits>
+#include <set>
+#include <utility>
+
+#include "base/hash.h"
+#include "base/invariant.h"
+#include "model/family.h"
+#include "model/safetensors.h"
+
+namespace kvsafe {
+namespace {
+
+constexpr uint64_t kMaxConfigBytes = 4 << 20;
+// Small enough to be hashed while it is still in the cache.
+constexpr uint64_t kDigestPieceBytes = 256 << 10;
+
+// As in transformers, a stored output head is used even if the config says that it is tied, and
+// stands in for a tied embedding that was not stored.
+Status choose_output(const Json& config, const Family& family, const TensorStore& tensors,
+                     ModelDescription& model) {
+  KVSAFE_ASSIGN(const bool tied, config["tie_word_embeddings"].flag(family.tied_by_default));
+  model.output = Weight::matrix("lm_head.weight", model.vocab_size, model.hidden_size);
+  if (tied && !tensors.find(model.output.tensor)) model.output = model.token_embedding;
+  if (tied && !tensors.find(model.token_embedding.tensor)) model.token_embedding = model.output;
+  return {};
+}
+
+// Ids that the model cannot produce are dropped: small models often keep their family's default.
+Status add_stop_tokens(const Json& config, ModelDescription& model) {
+  const Json ids = config["eos_token_id"];
+  if (ids.is_null()) return {};
+  std::set<Token> tokens(model.stop_tokens.begin(), model.stop_tokens.end());
+  const size_t count = ids.is_array() ? *ids.length() : 1;
+  for (size_t i = 0; i < count; ++i) {
+    const Json id = ids.is_array() ? ids[i] : ids;
+    KVSAFE_ASSIGN(const int64_t token, id.integer(-1, std::numeric_limits<Token>::max()));
+    if (token >= 0 && token < model.vocab_size) tokens.insert(token);
+  }
+  model.stop_tokens.assign(tokens.begin(), tokens.end());
+  return {};
+}
+
+std::vector<uint64_t> stored_shape(const Weight& weight) {
+  if (weight.storage == Weight::Storage::kVector) return {weight.extent};
+  if (weight.storage == Weight::Storage::kTransposed) return {weight.columns, weight.extent};
+  return {weight.extent, weight.columns};
+}
+
+Status check_weight(const std::string& folder, const Weight& weight, const Tensor* tensor) {
+  if (!tensor) {
+    return fail(Code::kCheckpoint, "{} lacks the tensor {}, which its config.json calls for",
+                folder, weight.tensor);
+  }
+  if (!tensor->dtype) {
+    return fail(Code::kUnsupported, "{}: {} has the type {}; use a checkpoint in F32, F16 or BF16",
+                tensor->file->path(), weight.tensor, tensor->type_name);
+  }
+  if (const auto shape = stored_shape(weight); tensor->shape != shape) {
+    return fail(Code::kCheckpoint, "{}: {} has the shape [{}], but config.json calls for [{}]",
+                tensor->file->path(), weight.tensor, fmt::join(tensor->shape, ", "),
+                fmt::join(shape, ", "));
+  }
+  return {};
+}
+
+const Tensor& tensor_of(const TensorStore& tensors, const Weight& weight) {
+  const Tensor* tensor = tensors.find(weight.tensor);
+  invariant(tensor && tensor->dtype, "a weight is one of the description's");
+  return *tensor;
+}
+
+// Each stored row is a column of the result. Sixteen or more at a time fill whole cache lines.
+template <size_t kElementBytes>
+Status read_transposed(const Tensor& tensor, const Weight& weight, uint64_t first_row,
+                       uint64_t row_count, std::byte* out) {
+  constexpr uint64_t kBandColumns = 64 / kElementBytes;
+  const uint64_t column_bytes = row_count * kElementBytes;
+  Bytes band(kBandColumns * column_bytes);
+  for (uint64_t start = 0; start < weight.columns; start += kBandColumns) {
+    const uint64_t width = std::min(kBandColumns, weight.columns - start);
+    for (uint64_t i = 0; i < width; ++i) {
+      const uint64_t element = (start + i) * weight.extent + weight.first + first_row;
+      KVSAFE_TRY(tensor.file->read(tensor.offset + element * kElementBytes,
+                                   std::span(band).subspan(i * column_bytes, column_bytes)));
+    }
+    for (uint64_t row = 0; row < row_count; ++row) {
+      for (uint64_t i = 0; i < width; ++i) {
+        std::memcpy(out + (row * weight.columns + start + i) * kElementBytes,
+                    &band[i * column_bytes + row * kElementBytes], kElementBytes);
+      }
+    }
+  }
+  return {};
+}
+
+// The sizes that are not here show in the weights' shapes. A RoPE model's context is left out: it
+// limits positions, but does not change their arithmetic.
+void hash_mathematics(const ModelDescription& model, Hasher& hasher) {
+  hasher.add_field(model.family)
+      .add_number(model.head_count)
+      .add_number(model.kv_head_count)
+      .add_number(static_cast<uint64_t>(model.norm_kind))
+      .add_number(std::bit_cast<uint32_t>(model.norm_epsilon))
+      .add_number(static_cast<uint64_t>(model.activation))
+      .add_field(std::as_bytes(std::span(model.rope_frequencies)))
+      .add_number(model.layers.size());
+  for (const Layer& layer : model.layers) {
+    hasher.add_number(std::bit_cast<uint32_t>(layer.attention_scale));
+  }
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(ModelDescription description, std::shared_ptr<const TensorStore> tensors)
+    : description_(std::move(description)), tensors_(std::move(tensors)) {}
+
+Result<Checkpoint> Checkpoint::open(const std::string& folder) {
+  KVSAFE_TRY(check_folder(folder));
+  KVSAFE_ASSIGN(const Json config, Json::read(folder + "/config.json", kMaxConfigBytes));
+  KVSAFE_ASSIGN(const Family* family, family_of(config));
+  KVSAFE_ASSIGN(ModelDescription model, family->describe(config));
+  model.family = family->model_type;
+
+  KVSAFE_TRY(add_stop_tokens(config, model));
+  if (const std::string path = folder + "/generation_config.json"; path_exists(path)) {
+    KVSAFE_ASSIGN(const Json generation_config, Json::read(path, kMaxConfigBytes));
+    KVSAFE_TRY(add_stop_tokens(generation_config, model));
+  }
+
+  KVSAFE_ASSIGN(TensorStore tensors, TensorStore::open(folder, family->tensor_prefix));
+  KVSAFE_TRY(choose_output(config, *family, tensors, model));
+  for (const Weight* weight : weights_of(model)) {
+    KVSAFE_TRY(check_weight(folder, *weight, tensors.find(weight->tensor)));
+  }
+  return Checkpoint(std::move(model), std::make_shared<const TensorStore>(std::move(tensors)));
+}
+
+Dtype Checkpoint::dtype_of(const Weight& weight) const {
+  return *tensor_of(*tensors_, weight).dtype;
+}
+
+uint64_t Checkpoint::size_bytes() const {
+  uint64_t total = 0;
+  for (const Weight* weight : weights_of(description_)) {
+    total += weight->rows * weight->columns * size_of(dtype_of(*weight));
+  }
+  return total;
+}
+
+Status Checkpoint::read(const Weight& weight, uint64_t first_row, uint64_t row_count,
+                        std::span<std::byte> out) const {
+  const Tensor& tensor = tensor_of(*tensors_, weight);
+  const uint64_t element_bytes = size_of(*tensor.dtype);
+  invariant(first_row <= weight.rows && row_count <= weight.rows - first_row &&
+                out.size() == row_count * weight.columns * element_bytes,
+            "the rows are the weight's, and fill the buffer");
+
+  if (weight.storage == Weight::Storage::kTransposed) {
+    const auto transpose = element_bytes == 2 ? read_transposed<2> : read_transposed<4>;
+    KVSAFE_TRY(transpose(tensor, weight, first_row, row_count, out.data()));
+  } else {
+    const uint64_t stride = weight.storage == Weight::Storage::kVector ? 1 : weight.columns;
+    const uint64_t element = (weight.first + first_row) * stride;
+    KVSAFE_TRY(tensor.file->read(tensor.offset + element * element_bytes, out));
+  }
+  return tensor.file->check_unchanged();
+}
+
+Result<std::string> Checkpoint::model_id(const Function<void(uint64_t)>& progress) const {
+  Hasher hasher;
+  hash_mathematics(description_, hasher);
+
+  Bytes buffer(kDigestPieceBytes);
+  std::set<const Tensor*> hashed;
+  uint64_t done_bytes = 0;
+  for (const Weight* weight : weights_of(description_)) {
+    const Tensor& tensor = tensor_of(*tensors_, *weight);
+    if (!hashed.insert(&tensor).second) continue;
+    hasher.add_field(weight->tensor)
+        .add_field(tensor.type_name)
+        .add_field(std::as_bytes(std::span(tensor.shape)));
+    for (uint64_t at = 0; at < tensor.size_bytes; at += buffer.size()) {
+      const auto piece =
+          std::span(buffer).first(std::min(kDigestPieceBytes, tensor.size_bytes - at));
+      KVSAFE_TRY(tensor.file->read(tensor.offset + at, piece));
+      hasher.add(piece);
+      done_bytes += piece.size();
+      if (progress) progress(done_bytes);
+    }
+    KVSAFE_TRY(tensor.file->check_unchanged());
+  }
+  return fmt::format("{}-{}", description_.family, hasher.finish().hex());
+}
+
+}  // namespace kvsafe

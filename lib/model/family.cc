@@ -1,0 +1,90 @@
+#include "model/family.h"
+
+#include <algorithm>
+#include <string>
+
+namespace kvsafe {
+namespace {
+
+constexpr std::array kFamilies = {&kGpt2, &kLlama};
+
+struct Refusal {
+  std::string_view field;
+  std::string_view advice;
+};
+
+constexpr Refusal kRefusals[] = {
+    {"quantization_config", "use a checkpoint in F32, F16 or BF16"},
+    {"compression_config", "use a checkpoint in F32, F16 or BF16"},
+    {"quantization", "use a checkpoint in F32, F16 or BF16"},
+    {"add_cross_attention", "use a decoder-only model"},
+    {"is_encoder_decoder", "use a decoder-only model"},
+    {"pruned_heads", "every layer must have all its heads"},
+    {"per_layer_config", "every layer must have the same sizes"},
+    {"sliding_window", "every layer must attend to the whole context"},
+    {"attention_chunk_size", "every layer must attend to the whole context"},
+};
+
+Status check_architectures(const Json& list, const Family& family) {
+  if (list.is_null()) return {};
+  KVSAFE_ASSIGN(const size_t count, list.length());
+  for (size_t i = 0; i < count; ++i) {
+    KVSAFE_ASSIGN(const std::string_view name, list[i].text());
+    if (std::ranges::count(family.architectures, name) == 0) {
+      return list[i].unsupported(fmt::format("use a {}", family.architectures[0]));
+    }
+  }
+  return {};
+}
+
+Status check_layer_types(const Json& list) {
+  if (list.is_null()) return {};
+  KVSAFE_ASSIGN(const size_t count, list.length());
+  for (size_t i = 0; i < count; ++i) {
+    KVSAFE_ASSIGN(const std::string_view type, list[i].text());
+    if (type != "full_attention") return list[i].unsupported("it must be full_attention");
+  }
+  return {};
+}
+
+Status check_features(const Json& config) {
+  for (const auto& [field, advice] : kRefusals) {
+    if (!config[field].is_off()) return config[field].unsupported(advice);
+  }
+  for (const char* auto_class : {"AutoModel", "AutoModelForCausalLM"}) {
+    const Json code = config["auto_map"][auto_class];
+    if (!code.is_null()) return code.unsupported("a checkpoint's own code is never run");
+  }
+  KVSAFE_ASSIGN(const bool causal, config["is_causal"].flag(true));
+  if (!causal) return config["is_causal"].unsupported("use a causal model");
+  return check_layer_types(config["layer_types"]);
+}
+
+}  // namespace
+
+Result<const Family*> family_of(const Json& config) {
+  KVSAFE_ASSIGN(const std::string_view model_type, config["model_type"].text());
+  std::string known;
+  for (const Family* family : kFamilies) {
+    if (family->model_type == model_type) {
+      KVSAFE_TRY(check_architectures(config["architectures"], *family));
+      KVSAFE_TRY(check_features(config));
+      return family;
+    }
+    known += fmt::format("{}, ", family->model_type);
+  }
+  return config["model_type"].unsupported(fmt::format("use {}or a runner of your own", known));
+}
+
+Result<Activation> parse_activation(const Json& name, std::string_view fallback) {
+  KVSAFE_ASSIGN(const std::string_view text, name.text(fallback));
+  if (text == "silu" || text == "swish") return Activation::kSilu;
+  // Plain "gelu" is the exact form, with erf, and so is not among these.
+  for (const std::string_view alias :
+       {"gelu_new", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_fast", "gelu_accurate"}) {
+    if (text == alias) return Activation::kGeluTanh;
+  }
+  return name.unsupported("it must be silu or gelu_new");
+}
+
+}  // namespace kvsafe
