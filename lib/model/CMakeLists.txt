@@ -1,5 +1,7 @@
 kvsafe_layer(model
-  SOURCES checkpoint.cc description.cc family.cc file.cc gpt2.cc json.cc llama.cc rope.cc
-    safetensors.cc
+  SOURCES
+    file.cc json.cc
+    checkpoint.cc description.cc family.cc gpt2.cc llama.cc rope.cc safetensors.cc
+    added_tokens.cc bpe.cc pre_tokenizer.cc text_stream.cc tokenizer.cc unicode.cc vocabulary.cc
   USES kvsafe_base
-  PRIVATE nlohmann_json::nlohmann_json)
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::pcre2 PkgConfig::utf8proc)
