@@ -1,0 +1,96 @@
+#include "net/tls_context.h"
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+
+#include <array>
+#include <string_view>
+
+namespace kvsafe {
+namespace {
+
+// Sent in the clear. It also names the framing, which would change only with a new identity.
+constexpr std::string_view kIdentity = "kvsafe/1";
+
+constexpr const char* kCipherName = "TLS_AES_128_GCM_SHA256";
+constexpr std::array<unsigned char, 2> kCipherId = {0x13, 0x01};
+
+// The form in which OpenSSL takes an external key. Its simpler callbacks choose their own cipher.
+SSL_SESSION* new_session(SSL* ssl) {
+  const ByteView key =
+      static_cast<const ClusterKey*>(SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl)))->bytes();
+  const SSL_CIPHER* cipher = SSL_CIPHER_find(ssl, kCipherId.data());
+  OpenSslPtr<SSL_SESSION> session(SSL_SESSION_new());
+  const bool made =
+      session && cipher && SSL_SESSION_set_cipher(session.get(), cipher) &&
+      SSL_SESSION_set_protocol_version(session.get(), TLS1_3_VERSION) &&
+      SSL_SESSION_set1_master_key(session.get(), reinterpret_cast<const unsigned char*>(key.data()),
+                                  key.size());
+  return made ? session.release() : nullptr;
+}
+
+int offer_key(SSL* ssl, const EVP_MD* /*digest*/, const unsigned char** identity, size_t* size,
+              SSL_SESSION** session) {
+  *identity = reinterpret_cast<const unsigned char*>(kIdentity.data());
+  *size = kIdentity.size();
+  *session = new_session(ssl);
+  return *session != nullptr;
+}
+
+// With no session and no certificate, a listener cannot finish the handshake.
+int find_key(SSL* ssl, const unsigned char* identity, size_t size, SSL_SESSION** session) {
+  const bool known = std::string_view(reinterpret_cast<const char*>(identity), size) == kIdentity;
+  *session = known ? new_session(ssl) : nullptr;
+  return 1;
+}
+
+// A server may ignore the offered key and show a certificate instead. None is good enough.
+int refuse_certificate(X509_STORE_CTX* store, void* /*argument*/) {
+  X509_STORE_CTX_set_error(store, X509_V_ERR_CERT_REJECTED);
+  return 0;
+}
+
+// States even the defaults, since the machine's openssl.cnf can change them.
+bool configure(SSL_CTX* context) {
+  SSL_CTX_set_psk_use_session_callback(context, offer_key);
+  SSL_CTX_set_psk_find_session_callback(context, find_key);
+  SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
+  SSL_CTX_set_cert_verify_callback(context, refuse_certificate, nullptr);
+  SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+  SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
+  SSL_CTX_clear_options(context, SSL_OP_ALLOW_NO_DHE_KEX | SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
+  return SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) &&
+         SSL_CTX_set_max_proto_version(context, TLS1_3_VERSION) &&
+         SSL_CTX_set_ciphersuites(context, kCipherName) && SSL_CTX_set_num_tickets(context, 0) &&
+         SSL_CTX_set_max_early_data(context, 0) && SSL_CTX_set_recv_max_early_data(context, 0) &&
+         SSL_CTX_set_block_padding(context, 0);
+}
+
+}  // namespace
+
+void OpenSslFree::operator()(BIO* bio) const { BIO_free(bio); }
+void OpenSslFree::operator()(SSL_CTX* context) const { SSL_CTX_free(context); }
+void OpenSslFree::operator()(SSL_SESSION* session) const { SSL_SESSION_free(session); }
+void OpenSslFree::operator()(SSL* ssl) const { SSL_free(ssl); }
+
+const char* take_openssl_error() {
+  const char* reason = ERR_reason_error_string(ERR_peek_error());
+  ERR_clear_error();
+  return reason ? reason : "no reason given";
+}
+
+Result<std::unique_ptr<TlsContext>> TlsContext::create(const ClusterKey& key) {
+  std::unique_ptr<TlsContext> tls(new TlsContext(key));
+  // The host may exit while our threads run, so OpenSSL must not free itself then.
+  if (OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr) && OPENSSL_init_ssl(0, nullptr)) {
+    tls->context_.reset(SSL_CTX_new(TLS_method()));
+  }
+  if (!tls->context_ || !SSL_CTX_set_app_data(tls->get(), &tls->key_) || !configure(tls->get())) {
+    return fail(Code::kUnsupported, "OpenSSL cannot set up TLS 1.3 with {}: {}", kCipherName,
+                take_openssl_error());
+  }
+  ERR_clear_error();  // Loading its configuration can leave errors and still succeed.
+  return tls;
+}
+
+}  // namespace kvsafe

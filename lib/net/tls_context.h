@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+
+#include "base/result.h"
+#include "net/cluster_key.h"
+
+struct bio_st;
+struct ssl_ctx_st;
+struct ssl_session_st;
+struct ssl_st;
+
+namespace kvsafe {
+
+struct OpenSslFree {
+  void operator()(bio_st* bio) const;
+  void operator()(ssl_ctx_st* context) const;
+  void operator()(ssl_session_st* session) const;
+  void operator()(ssl_st* ssl) const;
+};
+template <typename T>
+using OpenSslPtr = std::unique_ptr<T, OpenSslFree>;
+
+// Empties this thread's queue of OpenSSL errors, and returns the oldest one's reason.
+const char* take_openssl_error();
+
+// The one kind of TLS that peers speak: version 1.3 and AES-128-GCM, with the cluster key as an
+// external pre-shared key and an ephemeral key exchange. No certificate, ticket or early data.
+class TlsContext {
+ public:
+  static Result<std::unique_ptr<TlsContext>> create(const ClusterKey& key);
+
+  ssl_ctx_st* get() const { return context_.get(); }
+
+ private:
+  explicit TlsContext(const ClusterKey& key) : key_(key) {}
+
+  ClusterKey key_;
+  OpenSslPtr<ssl_ctx_st> context_;
+};
+
+}  // namespace kvsafe
