@@ -1,0 +1,264 @@
+#include "pool/holding.h"
+
+#include <algorithm>
+
+#include "base/invariant.h"
+#include "pool/pool.h"
+
+namespace kvsafe {
+
+Holding::Holding(std::shared_ptr<Pool> pool, std::shared_ptr<const Prompt> prompt)
+    : pool_(std::move(pool)),
+      prompt_(std::move(prompt)),
+      layout_(pool_->layout()),
+      ledger_(pool_->ledger_),
+      tables_(layout_.groups().size()) {
+  const std::lock_guard lock(ledger_.mutex);
+  id_ = ledger_.new_owner();
+}
+
+Holding::~Holding() {
+  if (private_page_count() == 0) return;
+  {
+    const std::lock_guard lock(ledger_.mutex);
+    if (ended_) ledger_.pages_quarantined -= private_page_count();
+    for (size_t group = 0; group < tables_.size(); ++group) {
+      // Backwards, so that the next lease gets them in order and can read them as one run.
+      for (size_t ordinal = tables_[group].size(); ordinal-- > shared_.size();) {
+        ledger_.groups[group].give_back(tables_[group][ordinal], id_);
+      }
+    }
+  }
+  ledger_.announce_freed();
+}
+
+Hash128 Holding::binding() const {
+  std::call_once(hashed_, [this] {
+    const Scope& scope = prompt_->scope;
+    Hasher hasher;
+    hasher.add_field(pool_->model_id());
+    hasher.add_field(scope.tenant).add_field(scope.adapter).add_field(scope.salt);
+    binding_ = hasher.add_field(std::as_bytes(std::span(prompt_->tokens))).finish();
+  });
+  return binding_;
+}
+
+Status Holding::adopt(std::span<const std::shared_ptr<const SharedPage>> prefix) {
+  Owner previous = Owner::kNobody;
+  for (const auto& page : prefix) {
+    if (!page->continues(*pool_, *prompt_, shared_.size(), previous)) {
+      return fail(Code::kOwnership, "shared page {} is not of this request's scope and tokens",
+                  shared_.size());
+    }
+    previous = page->id_;
+    shared_.push_back(page);
+    for (size_t group = 0; group < tables_.size(); ++group) {
+      tables_[group].push_back(page->pages_[group]);
+    }
+  }
+  position_count_ = shared_.size() * layout_.page_tokens();
+  written_.add(layout_.all_planes({0, position_count_}));
+  return {};
+}
+
+Status Holding::grow(uint64_t position_count) {
+  KVSAFE_TRY(pool_->limits().check_length("lease", position_count));
+  const std::lock_guard lock(ledger_.mutex);
+  if (ended_) return fail(Code::kInvalidState, "the lease has ended");
+  if (position_count <= position_count_) return {};
+  const uint64_t wanted = divide_up(position_count, layout_.page_tokens());
+  const uint64_t added = wanted - tables_.front().size();
+  for (size_t group = 0; group < tables_.size(); ++group) {
+    if (const uint64_t free = ledger_.groups[group].free_count(); free < added) {
+      return fail(Code::kPoolFull, "{} pages are needed, but {} of {} are free; retry later", added,
+                  free, layout_.page_count());
+    }
+    // Nothing may fail once the first page is taken.
+    auto& table = tables_[group];
+    if (table.capacity() < wanted) table.reserve(std::max(wanted, 2 * table.capacity()));
+  }
+  for (size_t group = 0; group < tables_.size(); ++group) {
+    auto& table = tables_[group];
+    while (table.size() < wanted) table.push_back(ledger_.groups[group].take(id_, table.size()));
+  }
+  ledger_.pages_allocated_total += added * tables_.size();
+  position_count_ = position_count;
+  return {};
+}
+
+SharedPages Holding::share(uint64_t position_count) {
+  const uint64_t page_count =
+      std::min(position_count, prompt_->tokens.size()) / layout_.page_tokens();
+  const std::lock_guard lock(ledger_.mutex);
+  invariant(written_.covers(layout_.all_planes({0, position_count})), "shared pages are written");
+  for (uint64_t ordinal = shared_.size(); ordinal < page_count; ++ordinal) {
+    const auto page = std::make_shared<SharedPage>(
+        pool_, *prompt_, ordinal, ordinal == 0 ? Owner::kNobody : shared_.back()->id_);
+    shared_.push_back(page);
+    page->id_ = ledger_.new_owner();
+    for (size_t group = 0; group < tables_.size(); ++group) {
+      page->pages_.push_back(tables_[group][ordinal]);
+      ledger_.groups[group].tag(tables_[group][ordinal]).owner = page->id_;
+    }
+    if (ended_) ledger_.pages_quarantined -= tables_.size();
+  }
+  return shared_;
+}
+
+void Holding::end() noexcept {
+  const std::lock_guard lock(ledger_.mutex);
+  ended_ = true;
+  ledger_.pages_quarantined += private_page_count();
+}
+
+uint64_t Holding::page_count() const {
+  const std::lock_guard lock(ledger_.mutex);
+  return tables_.front().size();
+}
+
+void Holding::append_pages(size_t group, Range ordinals, std::vector<uint32_t>& table) const {
+  const std::lock_guard lock(ledger_.mutex);
+  invariant(group < tables_.size() && ordinals.end <= tables_[group].size(), "the pages are held");
+  for (uint64_t ordinal = ordinals.begin; ordinal < ordinals.end; ++ordinal) {
+    table.push_back(static_cast<uint32_t>(tables_[group][ordinal]));
+  }
+}
+
+// What is expected comes from this request's own id and the entry's place. Neither `tables_` nor
+// `written_` is consulted, so a wrong table cannot vouch for itself.
+Status Holding::check(size_t group, std::span<const uint32_t> table, uint64_t readable) const {
+  const uint64_t page_tokens = layout_.page_tokens();
+  if (table.size() < divide_up(readable, page_tokens)) {
+    return fail(Code::kOwnership, "a table of {} pages cannot hold {} positions", table.size(),
+                readable);
+  }
+  const std::lock_guard lock(ledger_.mutex);
+  const std::span<const Tag> tags = ledger_.groups.at(group).tags();
+  for (uint64_t ordinal = 0; ordinal < table.size(); ++ordinal) {
+    const uint32_t page = table[ordinal];
+    const Tag tag = page < tags.size() ? tags[page] : Tag{};
+    if (tag.owner != owner_of(ordinal) || tag.ordinal != ordinal) {
+      return fail(Code::kOwnership,
+                  "entry {} of group {}'s table is page {}, which is tagged as entry {} of owner "
+                  "{}; this request expects owner {}",
+                  ordinal, group, page, tag.ordinal, static_cast<uint64_t>(tag.owner),
+                  static_cast<uint64_t>(owner_of(ordinal)));
+    }
+    const uint64_t needed = std::min(readable, page_tokens);
+    if (tag.written < needed) {
+      return fail(Code::kOwnership,
+                  "entry {} of group {}'s table is page {}, which has {} written slots, but {} "
+                  "would be read",
+                  ordinal, group, page, tag.written, needed);
+    }
+    readable -= needed;
+  }
+  return {};
+}
+
+Status Holding::check_holds(const Region& region) const {
+  const std::lock_guard lock(ledger_.mutex);
+  return check_bounds(region);
+}
+
+Status Holding::reserve_for_writing(const Region& region) {
+  const std::lock_guard lock(ledger_.mutex);
+  KVSAFE_TRY(check_bounds(region));
+  if (written_.overlaps(region)) {
+    return fail(Code::kInvalidState, "some of {} are already written", describe(region));
+  }
+  // A page fills from its first slot, so that one count in its tag says what may be read.
+  const uint64_t begin = region.positions.begin;
+  if (!written_.covers({region.planes, {round_down(begin, layout_.page_tokens()), begin}})) {
+    return fail(Code::kInvalidState, "{} neither start a page nor follow a written slot",
+                describe(region));
+  }
+  KVSAFE_TRY(check_unreserved(region));
+  reserved_.push_back(region);
+  return {};
+}
+
+Result<Region> Holding::reserve_for_sealing(const Region& region) {
+  const std::lock_guard lock(ledger_.mutex);
+  KVSAFE_TRY(check_bounds(region));
+  if (!written_.covers(region)) {
+    return fail(Code::kInvalidState, "cannot seal {}: position {} is not written yet",
+                describe(region), written_.reach(region.planes, region.positions.begin));
+  }
+  // Written slots never change. But an opaque page is hashed whole, so its tail must stay zero.
+  const uint64_t end = region.positions.end;
+  const Region tail{region.planes, {end, round_up(end, layout_.page_tokens())}};
+  if (tail.empty() || !layout_.has_opaque(region.planes)) return Region{};
+  if (written_.overlaps(tail)) {
+    return fail(Code::kInvalidState, "cannot seal {}: its last page is opaque, and holds more",
+                describe(region));
+  }
+  KVSAFE_TRY(check_unreserved(tail));
+  reserved_.push_back(tail);
+  return tail;
+}
+
+void Holding::unreserve(const Region& region) noexcept {
+  const std::lock_guard lock(ledger_.mutex);
+  std::erase(reserved_, region);
+}
+
+void Holding::mark_written(const Region& region) {
+  const uint64_t page_tokens = layout_.page_tokens();
+  const std::lock_guard lock(ledger_.mutex);
+  written_.add(region);
+  for (size_t group = 0; group < tables_.size(); ++group) {
+    const Range planes = layout_.groups()[group];
+    if (planes.intersect(region.planes).empty()) continue;
+    for (uint64_t start = round_down(region.positions.begin, page_tokens);
+         start < region.positions.end; start += page_tokens) {
+      const uint64_t written = std::min(written_.reach(planes, start) - start, page_tokens);
+      ledger_.groups[group].tag(tables_[group][start / page_tokens]).written =
+          static_cast<uint32_t>(written);
+    }
+  }
+}
+
+Slots Holding::resolve(const Region& region, Pin pin) const {
+  const auto first = static_cast<ptrdiff_t>(region.positions.begin / layout_.page_tokens());
+  const auto last = static_cast<ptrdiff_t>(divide_up(region.positions.end, layout_.page_tokens()));
+  Slots slots{std::move(pin), &layout_, region, {}};
+  const std::lock_guard lock(ledger_.mutex);
+  invariant(region.positions.begin % layout_.block_tokens() == 0 && last <= std::ssize(tables_[0]),
+            "slots start a block, within their lease");
+  for (const auto& table : tables_) {
+    slots.pages.emplace_back(table.begin() + first, table.begin() + last);
+  }
+  return slots;
+}
+
+Status Holding::check_bounds(const Region& region) const {
+  const Region held = layout_.all_planes({0, position_count_});
+  if (region.empty() || !held.contains(region)) {
+    return fail(Code::kInvalidArgument, "{} are none, or not within the lease's {}",
+                describe(region), describe(held));
+  }
+  return {};
+}
+
+Status Holding::check_unreserved(const Region& region) const {
+  for (const Region& other : reserved_) {
+    if (other.overlaps(region)) {
+      return fail(Code::kInvalidState, "{} are still held by a write pin or a seal",
+                  describe(other));
+    }
+  }
+  return {};
+}
+
+Owner Holding::owner_of(uint64_t ordinal) const {
+  return ordinal < shared_.size() ? shared_[ordinal]->id_ : id_;
+}
+
+uint64_t Holding::private_page_count() const {
+  // A failed adopt() can leave the tables shorter than `shared_`.
+  const uint64_t held = tables_.back().size();
+  return (held - std::min(held, shared_.size())) * tables_.size();
+}
+
+}  // namespace kvsafe

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/hash.h"
+#include "pool/memory.h"
+#include "pool/shared_page.h"
+
+namespace kvsafe {
+
+// One request's pages and what is known of their slots; private to this folder. Its Lease and all
+// its pins own it together, and its destructor is the only way that its pages come back. That
+// makes it the home of the lifetime guarantee, as check() is of the ownership guarantee.
+class Holding : public std::enable_shared_from_this<Holding> {
+ public:
+  Holding(std::shared_ptr<Pool> pool, std::shared_ptr<const Prompt> prompt);
+  Holding(const Holding&) = delete;
+  ~Holding();
+
+  Pool& pool() const { return *pool_; }
+  const Prompt& prompt() const { return *prompt_; }
+  // A hash of the model, the scope and the prompt, which binds checksums to this request.
+  Hash128 binding() const;
+
+  Status adopt(std::span<const std::shared_ptr<const SharedPage>> prefix);
+  Status grow(uint64_t position_count);
+  // Hands the full prompt pages before `position_count` over to SharedPages.
+  SharedPages share(uint64_t position_count);
+  // The request is over, and its pages count as quarantined until the last pin goes.
+  void end() noexcept;
+
+  uint64_t page_count() const;
+  void append_pages(size_t group, Range ordinals, std::vector<uint32_t>& table) const;
+  Status check(size_t group, std::span<const uint32_t> table, uint64_t readable) const;
+  Status check_holds(const Region& region) const;
+
+  // Each keeps writers out of `region` until unreserve(). The first fails unless the slots are
+  // unwritten, and the second unless they are written.
+  Status reserve_for_writing(const Region& region);
+  Result<Region> reserve_for_sealing(const Region& region);
+  void unreserve(const Region& region) noexcept;
+  void mark_written(const Region& region);
+
+  Slots resolve(const Region& region, Pin pin) const;
+
+ private:
+  // These need the ledger's lock.
+  Status check_bounds(const Region& region) const;
+  Status check_unreserved(const Region& region) const;
+  Owner owner_of(uint64_t ordinal) const;
+  uint64_t private_page_count() const;
+
+  const std::shared_ptr<Pool> pool_;
+  const std::shared_ptr<const Prompt> prompt_;
+  const Layout& layout_;
+  Ledger& ledger_;
+  mutable std::once_flag hashed_;
+  mutable Hash128 binding_;
+
+  Owner id_;
+  uint64_t position_count_ = 0;
+  std::vector<std::vector<PageIndex>> tables_;
+  SharedPages shared_;  // The first pages of every table.
+  Coverage written_;
+  std::vector<Region> reserved_;
+  bool ended_ = false;
+};
+
+}  // namespace kvsafe

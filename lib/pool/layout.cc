@@ -1,0 +1,181 @@
+#include "pool/layout.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/sized_struct.h"
+#include "base/types.h"
+
+namespace kvsafe {
+namespace {
+
+// With kMaxPlanes, this keeps every sum of sizes far inside 64 bits.
+constexpr uint64_t kMaxPlaneBytes = uint64_t{1} << 48;
+constexpr uint64_t kPlaneAlignment = 4096;
+
+template <typename T>
+uint64_t or_default(T value, uint64_t fallback) {
+  return value != 0 ? value : fallback;
+}
+
+// The bytes from a plane's base to its end. Fails if two slots would share a byte, since a write
+// to one request's page could then land in another's.
+Result<uint64_t> span_of(const Plane& plane, uint64_t page_count, uint64_t page_tokens) {
+  struct Axis {
+    uint64_t stride;
+    uint64_t count;
+    const char* name;
+  };
+  std::array<Axis, 3> axes = {{{plane.token_stride, page_tokens, "token_stride"},
+                               {plane.head_stride, plane.head_count, "head_stride"},
+                               {plane.page_stride, page_count, "page_stride"}}};
+  std::ranges::stable_sort(axes, {}, &Axis::stride);
+  uint64_t span = plane.head_bytes();
+  for (const Axis& axis : axes) {
+    if (axis.count == 1) continue;
+    if (axis.stride < span) {
+      return fail(Code::kInvalidArgument, "{} of {} bytes makes slots overlap; it needs {}",
+                  axis.name, axis.stride, span);
+    }
+    if (axis.stride > kMaxPlaneBytes / axis.count) {
+      return fail(Code::kInvalidArgument, "{} times {} of {} bytes exceeds the limit of {} bytes",
+                  axis.count, axis.name, axis.stride, kMaxPlaneBytes);
+    }
+    span += axis.stride * (axis.count - 1);
+  }
+  return span;
+}
+
+}  // namespace
+
+Result<Layout> Layout::parse(const kvsafe_layout* from, uint64_t pool_tokens) {
+  KVSAFE_ASSIGN(const kvsafe_layout given, read_struct(from, "kvsafe_layout"));
+  Layout layout;
+  layout.page_tokens_ = or_default(given.page_tokens, kDefaultPageTokens);
+  layout.block_tokens_ = or_default(given.block_tokens, layout.page_tokens_);
+  layout.page_count_ = or_default(given.page_count, divide_up(pool_tokens, layout.page_tokens_));
+  if (layout.page_tokens_ > kMaxPageTokens) {
+    return fail(Code::kInvalidArgument, "page_tokens is {}, but must be at most {}",
+                layout.page_tokens_, kMaxPageTokens);
+  }
+  if (layout.page_tokens_ % layout.block_tokens_ != 0) {
+    return fail(Code::kInvalidArgument, "block_tokens of {} must divide page_tokens of {}",
+                layout.block_tokens_, layout.page_tokens_);
+  }
+  if (layout.page_count_ == 0 || layout.page_count_ > kMaxPages) {
+    return fail(Code::kInvalidArgument, "the pool has {} pages, but must have from 1 to {}",
+                layout.page_count_, kMaxPages);
+  }
+  if (!given.planes || given.plane_count == 0 || given.plane_count > kMaxPlanes) {
+    return fail(Code::kInvalidArgument, "the layout has {} planes, but must have from 1 to {}",
+                given.planes ? given.plane_count : 0, kMaxPlanes);
+  }
+  KVSAFE_TRY(check_struct_size(given.plane_stride, sizeof(kvsafe_plane), "plane_stride's plane"));
+
+  const auto* planes = reinterpret_cast<const std::byte*>(given.planes);
+  for (size_t index = 0; index < given.plane_count; ++index) {
+    const auto* plane = reinterpret_cast<const kvsafe_plane*>(planes + index * given.plane_stride);
+    const Status added = read_struct(plane, "kvsafe_plane").and_then([&](const kvsafe_plane& copy) {
+      return layout.add_plane(copy);
+    });
+    if (!added) return fail(within(fmt::format("plane {}", index), added.error()));
+  }
+  if (layout.adopts_memory() && given.page_count == 0) {
+    return fail(Code::kInvalidArgument, "a layout with adopted memory must give its page_count");
+  }
+  return layout;
+}
+
+Status Layout::add_plane(const kvsafe_plane& from) {
+  Plane plane{.base = static_cast<std::byte*>(from.base),
+              .dtype = static_cast<Dtype>(from.dtype),
+              .head_count = or_default(from.head_count, 1),
+              .head_size = from.head_size,
+              .group = from.group,
+              .opaque = (from.flags & KVSAFE_PLANE_OPAQUE) != 0};
+  if ((from.flags & ~uint64_t{KVSAFE_PLANE_OPAQUE}) != 0) {
+    return fail(Code::kUnsupported, "flags {:#x} are unknown", from.flags);
+  }
+  if (size_of(plane.dtype) == 0) {
+    return fail(Code::kInvalidArgument, "dtype {} is not a KVSAFE_DTYPE_* value", from.dtype);
+  }
+  if (plane.head_size == 0) return fail(Code::kInvalidArgument, "head_size is 0");
+  if (plane.head_bytes() > kMaxBlockBytes / block_tokens_ / plane.head_count) {
+    return fail(Code::kInvalidArgument,
+                "a block of {} tokens, {} heads and {} bytes a head exceeds the limit of {} bytes",
+                block_tokens_, plane.head_count, plane.head_bytes(), kMaxBlockBytes);
+  }
+  if (plane.opaque && block_tokens_ != page_tokens_) {
+    return fail(Code::kInvalidArgument, "an opaque plane needs block_tokens equal to page_tokens");
+  }
+  if (!planes_.empty() && adopts_memory() != (plane.base != nullptr)) {
+    return fail(Code::kInvalidArgument, "give a base for every plane, or for none");
+  }
+  plane.token_stride = or_default(plane.opaque ? 0 : from.token_stride, plane.head_bytes());
+  plane.head_stride =
+      or_default(plane.opaque ? 0 : from.head_stride, page_tokens_ * plane.head_bytes());
+  plane.page_stride = or_default(from.page_stride, page_tokens_ * plane.token_bytes());
+  KVSAFE_TRY(span_of(plane, page_count_, page_tokens_));
+
+  if (plane.group == groups_.size()) {
+    groups_.push_back({planes_.size(), planes_.size()});
+  } else if (uint64_t{plane.group} + 1 != groups_.size()) {
+    return fail(Code::kInvalidArgument, "group {} is out of order; list group 0 first, then 1",
+                plane.group);
+  }
+  planes_.push_back(plane);
+  ++groups_.back().end;
+  return {};
+}
+
+bool Layout::has_opaque(Range planes) const {
+  return std::ranges::any_of(std::span(planes_).subspan(planes.begin, planes.size()),
+                             &Plane::opaque);
+}
+
+uint64_t Layout::blocks_in(Range positions) const {
+  return divide_up(positions.size(), block_tokens_);
+}
+
+uint64_t Layout::bytes_in(const Region& region) const {
+  const uint64_t token_count = region.positions.size();
+  uint64_t total = 0;
+  for (const Plane& plane : std::span(planes_).subspan(region.planes.begin, region.planes.size())) {
+    total +=
+        plane.token_bytes() * (plane.opaque ? round_up(token_count, page_tokens_) : token_count);
+  }
+  return total;
+}
+
+uint64_t Layout::allocation_of(const Plane& plane) const {
+  return round_up(span_of(plane, page_count_, page_tokens_).value(), kPlaneAlignment);
+}
+
+uint64_t Layout::bytes_to_allocate() const {
+  uint64_t total = 0;
+  for (const Plane& plane : planes_) total += allocation_of(plane);
+  return total;
+}
+
+void Layout::place_at(std::byte* memory) {
+  for (Plane& plane : planes_) {
+    plane.base = memory;
+    memory += allocation_of(plane);
+  }
+}
+
+kvsafe_plane Layout::export_plane(size_t index) const {
+  const Plane& plane = planes_[index];
+  return {.struct_size = sizeof(kvsafe_plane),
+          .base = plane.base,
+          .page_stride = plane.page_stride,
+          .token_stride = plane.token_stride,
+          .head_stride = plane.head_stride,
+          .dtype = static_cast<uint32_t>(plane.dtype),
+          .head_count = static_cast<uint32_t>(plane.head_count),
+          .head_size = static_cast<uint32_t>(plane.head_size),
+          .group = plane.group,
+          .flags = plane.opaque ? uint64_t{KVSAFE_PLANE_OPAQUE} : 0};
+}
+
+}  // namespace kvsafe

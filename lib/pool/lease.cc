@@ -1,0 +1,52 @@
+#include "pool/lease.h"
+
+#include "pool/pool.h"
+#include "pool/reservation.h"
+
+namespace kvsafe {
+
+const Region& WritePin::region() const { return reservation_->region(); }
+
+void WritePin::commit() && {
+  const auto reservation = std::move(reservation_);
+  reservation->holding().mark_written(reservation->region());
+}
+
+Lease& Lease::operator=(Lease other) noexcept {
+  std::swap(holding_, other.holding_);
+  return *this;
+}
+
+Lease::~Lease() {
+  if (holding_) holding_->end();
+}
+
+Pool& Lease::pool() const { return holding_->pool(); }
+const Prompt& Lease::prompt() const { return holding_->prompt(); }
+Hash128 Lease::binding() const { return holding_->binding(); }
+Status Lease::grow(uint64_t position_count) { return holding_->grow(position_count); }
+uint64_t Lease::page_count() const { return holding_->page_count(); }
+Status Lease::check_holds(const Region& region) const { return holding_->check_holds(region); }
+Pin Lease::pin() const { return holding_; }
+
+void Lease::append_pages(size_t group, Range ordinals, std::vector<uint32_t>& table) const {
+  holding_->append_pages(group, ordinals, table);
+}
+
+Status Lease::check(size_t group, std::span<const uint32_t> table, uint64_t readable) const {
+  return holding_->check(group, table, readable);
+}
+
+Result<WritePin> Lease::begin_write(const Region& region, Stream stream) {
+  auto reservation = std::make_shared<Reservation>(holding_);
+  KVSAFE_TRY(reservation->hold_for_writing(region));
+  const uint64_t page_tokens = pool().layout().page_tokens();
+  const uint64_t last_page = round_down(region.positions.end, page_tokens);
+  if (last_page != region.positions.end && last_page >= region.positions.begin) {
+    const Region page{region.planes, {last_page, last_page + page_tokens}};
+    pool().memory().zero(holding_->resolve(page, reservation), stream);
+  }
+  return WritePin(std::move(reservation));
+}
+
+}  // namespace kvsafe

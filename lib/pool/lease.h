@@ -1,0 +1,76 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/hash.h"
+#include "pool/memory.h"
+#include "pool/shared_page.h"
+
+namespace kvsafe {
+
+class Holding;
+class Reservation;
+
+// The sole right to write some unwritten slots. If it is dropped they stay unreadable.
+class WritePin {
+ public:
+  const Region& region() const;
+
+  // The writer has stopped, and the slots hold this request's KV: they become readable.
+  void commit() &&;
+
+  WritePin(WritePin&&) = default;
+  WritePin& operator=(WritePin&&) = default;
+
+ private:
+  friend class Lease;
+  friend class Arrival;
+  explicit WritePin(std::shared_ptr<Reservation> reservation)
+      : reservation_(std::move(reservation)) {}
+
+  std::shared_ptr<Reservation> reservation_;
+};
+
+// One admitted request's pages. Destroying it ends the request; the pages come back once every
+// pin has gone too. Thread-safe.
+class Lease {
+ public:
+  Lease(Lease&&) = default;
+  Lease& operator=(Lease other) noexcept;
+  ~Lease();
+
+  Pool& pool() const;
+  const Prompt& prompt() const;
+  Hash128 binding() const;
+
+  // Claims pages until it holds `position_count` positions, all or none.
+  Status grow(uint64_t position_count);
+
+  uint64_t page_count() const;
+  // Appends some of a group's page numbers to a table, for a kernel.
+  void append_pages(size_t group, Range ordinals, std::vector<uint32_t>& table) const;
+
+  // Whether a kernel may use `table`: each page is tagged as this request's, at that place, and
+  // the first `readable` positions are written.
+  Status check(size_t group, std::span<const uint32_t> table, uint64_t readable) const;
+
+  // Whether `region` is not empty, and lies within this lease.
+  Status check_holds(const Region& region) const;
+
+  Pin pin() const;
+
+  // A page that `region` starts but does not fill is first zeroed, on `stream`: a kernel that masks
+  // the tail by multiplying with zero would otherwise turn an earlier request's NaN into its own.
+  Result<WritePin> begin_write(const Region& region, Stream stream = nullptr);
+
+ private:
+  friend class Pool;
+  friend class Seal;
+  explicit Lease(std::shared_ptr<Holding> holding) : holding_(std::move(holding)) {}
+
+  std::shared_ptr<Holding> holding_;
+};
+
+}  // namespace kvsafe

@@ -1,0 +1,62 @@
+#include "pool/ledger.h"
+
+#include "base/invariant.h"
+
+namespace kvsafe {
+
+Result<PageGroup> PageGroup::make(uint64_t page_count) {
+  PageGroup group;
+  KVSAFE_ASSIGN(group.tags_, Mapping::allocate(page_count * sizeof(Tag), "the pool's tags"));
+  group.page_count_ = page_count;
+  group.returned_.reserve(page_count);  // So that giving a page back cannot fail.
+  return group;
+}
+
+PageIndex PageGroup::take(Owner owner, uint64_t ordinal) {
+  invariant(free_count() > 0, "a page is taken only when one is free");
+  PageIndex page{};
+  if (returned_.empty()) {
+    page = static_cast<PageIndex>(first_unused_++);
+  } else {
+    page = returned_.back();
+    returned_.pop_back();
+  }
+  invariant(tag(page).owner == Owner::kNobody, "a free page has no owner");
+  tag(page) = {owner, static_cast<uint32_t>(ordinal), 0};
+  return page;
+}
+
+void PageGroup::give_back(PageIndex page, Owner owner) noexcept {
+  if (tag(page).owner != owner) {
+    ++wrong_returns_;
+    return;
+  }
+  tag(page) = {};
+  returned_.push_back(page);
+}
+
+Status PageGroup::audit() const {
+  if (wrong_returns_ != 0) {
+    return fail(Code::kInternal, "{} pages were freed by other than their owner", wrong_returns_);
+  }
+  std::vector<uint32_t> times_listed(page_count_);
+  for (const PageIndex page : returned_) ++times_listed[static_cast<size_t>(page)];
+  for (uint64_t page = 0; page < page_count_; ++page) {
+    const uint32_t times_free = times_listed[page] + (page >= first_unused_ ? 1 : 0);
+    const Owner owner = tags()[page].owner;
+    if (times_free != (owner == Owner::kNobody ? 1 : 0)) {
+      return fail(Code::kInternal, "page {} is free {} times, and tagged with owner {}", page,
+                  times_free, static_cast<uint64_t>(owner));
+    }
+  }
+  return {};
+}
+
+void Ledger::announce_freed() const noexcept {
+  try {
+    if (on_pages_freed) on_pages_freed();
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next free announces too.
+  }
+}
+
+}  // namespace kvsafe

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "base/function.h"
+#include "base/mapping.h"
+#include "base/result.h"
+
+namespace kvsafe {
+
+enum class PageIndex : uint32_t {};
+
+// A lease, or a shared page. Never reused; kNobody owns the free pages.
+enum class Owner : uint64_t { kNobody = 0 };
+
+// What a page holds: the first `written` slots of page number `ordinal` of `owner`'s positions.
+struct Tag {
+  Owner owner = Owner::kNobody;
+  uint32_t ordinal = 0;
+  uint32_t written = 0;
+};
+
+// One group's pages: a flat array of tags, and a free list. Not thread-safe.
+class PageGroup {
+ public:
+  static Result<PageGroup> make(uint64_t page_count);
+
+  uint64_t free_count() const { return returned_.size() + page_count_ - first_unused_; }
+  std::span<Tag> tags() const { return {reinterpret_cast<Tag*>(tags_.data()), page_count_}; }
+  Tag& tag(PageIndex page) const { return tags()[static_cast<size_t>(page)]; }
+
+  PageIndex take(Owner owner, uint64_t ordinal);
+  // A page that is not `owner`'s stays where it is, and fails the audit.
+  void give_back(PageIndex page, Owner owner) noexcept;
+
+  Status audit() const;
+
+ private:
+  Mapping tags_;
+  uint64_t page_count_ = 0;
+  // The most recently freed page goes out first, and untouched memory stays untouched.
+  std::vector<PageIndex> returned_;
+  uint64_t first_unused_ = 0;
+  uint64_t wrong_returns_ = 0;
+};
+
+struct PageCounts {
+  uint64_t total = 0;
+  uint64_t in_use = 0;
+  uint64_t quarantined = 0;
+  uint64_t allocated_total = 0;
+};
+
+// A pool's bookkeeping. `mutex` guards it and the state of every lease, since a pin may be
+// dropped on any thread.
+struct Ledger {
+  Owner new_owner() { return Owner{++last_owner}; }
+  // Tells `on_pages_freed`. Call it without the lock.
+  void announce_freed() const noexcept;
+
+  mutable std::mutex mutex;
+  std::vector<PageGroup> groups;
+  uint64_t last_owner = 0;
+  uint64_t pages_quarantined = 0;
+  uint64_t pages_allocated_total = 0;
+  Task on_pages_freed;
+};
+
+}  // namespace kvsafe

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/hash.h"
+#include "base/result.h"
+#include "base/types.h"
+#include "pool/region.h"
+
+namespace kvsafe {
+
+// What a sender vouches for: one checksum for each block of a region, plane by plane.
+struct Manifest {
+  // Turns the blocks' digests into checksums, each bound to the request, the plane and the
+  // positions, so that good bytes in the wrong place fail.
+  static Manifest bind(const Hash128& binding, const Region& region, uint64_t block_tokens,
+                       std::vector<uint64_t> digests);
+
+  // For a host that carries manifests over its own transport.
+  static Result<Manifest> decode(ByteView bytes);
+  Bytes encode() const;
+
+  Region region;
+  std::vector<uint64_t> checksums;
+};
+
+}  // namespace kvsafe

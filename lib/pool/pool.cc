@@ -1,0 +1,61 @@
+#include "pool/pool.h"
+
+#include "base/invariant.h"
+#include "pool/holding.h"
+
+namespace kvsafe {
+
+Result<std::shared_ptr<Pool>> Pool::create(Layout layout, Limits limits, std::string model_id,
+                                           std::unique_ptr<Memory> memory) {
+  if (model_id.empty()) {
+    return fail(Code::kInvalidArgument,
+                "model_id is empty; name the model and its weights, so that peers can compare");
+  }
+  if (const uint64_t room = layout.page_count() * layout.page_tokens();
+      room < limits.pool_tokens()) {
+    return fail(Code::kInvalidArgument, "pool_tokens is {}, but the layout's pages hold {}",
+                limits.pool_tokens(), room);
+  }
+  const std::shared_ptr<Pool> pool(
+      new Pool(std::move(layout), std::move(limits), std::move(model_id), std::move(memory)));
+  if (!pool->layout_.adopts_memory()) {
+    KVSAFE_ASSIGN(pool->allocation_, Mapping::allocate(pool->layout_.bytes_to_allocate(),
+                                                       fmt::format("a pool of {} tokens",
+                                                                   pool->limits_.pool_tokens())));
+    pool->layout_.place_at(pool->allocation_.data());
+  }
+  while (pool->ledger_.groups.size() < pool->layout_.groups().size()) {
+    KVSAFE_ASSIGN(PageGroup group, PageGroup::make(pool->layout_.page_count()));
+    pool->ledger_.groups.push_back(std::move(group));
+  }
+  return pool;
+}
+
+Result<Lease> Pool::claim(Accepted&& accepted, uint64_t position_count,
+                          std::span<const std::shared_ptr<const SharedPage>> prefix) {
+  invariant(accepted.prompt() != nullptr, "an admission is exchanged once");
+  auto holding = std::make_shared<Holding>(shared_from_this(), accepted.prompt());
+  KVSAFE_TRY(holding->adopt(prefix));
+  KVSAFE_TRY(holding->grow(position_count));
+  const Accepted spent = std::move(accepted);
+  return Lease(std::move(holding));
+}
+
+PageCounts Pool::counts() const {
+  const std::lock_guard lock(ledger_.mutex);
+  PageCounts counts{.quarantined = ledger_.pages_quarantined,
+                    .allocated_total = ledger_.pages_allocated_total};
+  for (const PageGroup& group : ledger_.groups) {
+    counts.total += layout_.page_count();
+    counts.in_use += layout_.page_count() - group.free_count();
+  }
+  return counts;
+}
+
+Status Pool::audit() const {
+  const std::lock_guard lock(ledger_.mutex);
+  for (const PageGroup& group : ledger_.groups) KVSAFE_TRY(group.audit());
+  return {};
+}
+
+}  // namespace kvsafe

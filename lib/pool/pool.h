@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "base/mapping.h"
+#include "pool/layout.h"
+#include "pool/lease.h"
+#include "pool/ledger.h"
+#include "pool/memory.h"
+#include "request/admission.h"
+
+namespace kvsafe {
+
+inline constexpr size_t kMaxModelIdBytes = 1024;
+
+// Pages, and the record of who holds them. Thread-safe. Leases and pins keep it alive.
+class Pool : public std::enable_shared_from_this<Pool> {
+ public:
+  // Allocates host memory unless the layout brings its own. The layout holds `limits`' tokens.
+  static Result<std::shared_ptr<Pool>> create(Layout layout, Limits limits, std::string model_id,
+                                              std::unique_ptr<Memory> memory = make_host_memory());
+
+  const Layout& layout() const { return layout_; }
+  const Limits& limits() const { return limits_; }
+  const std::string& model_id() const { return model_id_; }
+  Memory& memory() const { return *memory_; }
+
+  // Exchanges an accepted request for pages that hold `position_count` positions, all or none.
+  // The first pages are `prefix`, if that is this request's own. `accepted` survives a failure.
+  Result<Lease> claim(Accepted&& accepted, uint64_t position_count,
+                      std::span<const std::shared_ptr<const SharedPage>> prefix = {});
+
+  // `task` runs, on any thread, whenever pages have come back. Set it before the first claim.
+  void on_pages_freed(Task task) { ledger_.on_pages_freed = std::move(task); }
+
+  PageCounts counts() const;
+
+  // Checks page by page that each is either free once, or tagged, and that only its owner ever
+  // freed it. Totals can balance while a page has two owners.
+  Status audit() const;
+
+ private:
+  friend class Holding;
+  friend class SharedPage;
+
+  Pool(Layout layout, Limits limits, std::string model_id, std::unique_ptr<Memory> memory)
+      : layout_(std::move(layout)),
+        limits_(std::move(limits)),
+        model_id_(std::move(model_id)),
+        memory_(std::move(memory)) {}
+
+  Layout layout_;
+  Limits limits_;
+  std::string model_id_;
+  Mapping allocation_;
+  std::unique_ptr<Memory> memory_;
+  Ledger ledger_;
+};
+
+}  // namespace kvsafe

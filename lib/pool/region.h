@@ -1,0 +1,67 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace kvsafe {
+
+// From `begin` up to, but not including, `end`.
+struct Range {
+  uint64_t begin = 0;
+  uint64_t end = 0;
+
+  uint64_t size() const { return end - begin; }
+  bool empty() const { return begin >= end; }
+  bool contains(Range other) const { return begin <= other.begin && other.end <= end; }
+  Range intersect(Range other) const {
+    return {std::max(begin, other.begin), std::min(end, other.end)};
+  }
+  bool operator==(const Range&) const = default;
+};
+
+// Some positions of some planes of one request.
+struct Region {
+  Range planes;
+  Range positions;
+
+  bool empty() const { return planes.empty() || positions.empty(); }
+  bool contains(const Region& other) const {
+    return planes.contains(other.planes) && positions.contains(other.positions);
+  }
+  Region intersect(const Region& other) const {
+    return {planes.intersect(other.planes), positions.intersect(other.positions)};
+  }
+  bool overlaps(const Region& other) const { return !intersect(other).empty(); }
+  bool operator==(const Region&) const = default;
+};
+
+std::string describe(const Region& region);
+
+// A set of (plane, position) pairs. Planes that hold the same positions share one entry, so the
+// usual case, a prefix of every plane, takes constant time and space.
+class Coverage {
+ public:
+  void add(const Region& region);
+
+  bool covers(const Region& region) const {
+    return reach(region.planes, region.positions.begin) >= region.positions.end;
+  }
+  bool overlaps(const Region& region) const;
+
+  // The first position at or after `from` that one of `planes` lacks.
+  uint64_t reach(Range planes, uint64_t from) const;
+
+ private:
+  struct Band {
+    Range planes;
+    std::vector<Range> positions;  // Sorted, and neither overlapping nor touching.
+  };
+
+  void split_at(uint64_t plane);
+
+  std::vector<Band> bands_{{{0, UINT64_MAX}, {}}};
+};
+
+}  // namespace kvsafe

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "pool/lease.h"
+#include "pool/manifest.h"
+
+namespace kvsafe {
+
+// Written slots with their digests, pinned and unchanging. Nothing else can be offered or shared.
+class Seal {
+ public:
+  // Fails at once, without calling `done`, unless `region` starts a block and is written.
+  static Status create(const Lease& lease, const Region& region, Stream stream,
+                       Completion<std::shared_ptr<const Seal>> done);
+
+  const Region& region() const { return region_; }
+  Hash128 binding() const;
+  Pool& pool() const;
+
+  // Whether `part` is a run of this seal's whole blocks.
+  bool has_part(const Region& part) const;
+  Manifest manifest(const Region& part) const;
+  Slots slots(const Region& part) const;
+
+  // Makes the full prompt pages of a seal of every plane, from position 0, read-only and shared.
+  Result<SharedPages> share() const;
+
+ private:
+  Seal(std::shared_ptr<Reservation> pin, const Region& region)
+      : pin_(std::move(pin)), region_(region) {}
+
+  std::shared_ptr<Reservation> pin_;
+  Region region_;
+  std::vector<uint64_t> digests_;
+};
+
+// Fails unless `region` starts a block of `layout`.
+Status check_starts_block(const Layout& layout, const Region& region);
+
+// Whether `part` lies within `whole`, starts a block, and ends with a block or with `whole`.
+bool is_whole_blocks(const Layout& layout, const Region& part, const Region& whole);
+
+}  // namespace kvsafe

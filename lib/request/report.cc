@@ -1,0 +1,67 @@
+#include "request/report.h"
+
+#include "base/invariant.h"
+
+namespace kvsafe {
+
+const char* name_of(State state) {
+  switch (state) {
+    case State::kPending:
+      return "pending";
+    case State::kAccepted:
+      return "accepted";
+    case State::kRejected:
+      return "rejected";
+    case State::kFinished:
+      return "finished";
+    case State::kFailed:
+      return "failed";
+    case State::kCancelled:
+      return "cancelled";
+  }
+  return "unknown";
+}
+
+State state_after_failure(State state, Code reason) {
+  if (reason == Code::kCancelled) return State::kCancelled;
+  return state == State::kPending ? State::kRejected : State::kFailed;
+}
+
+void Report::accept() {
+  listener_in(State::kPending).on_accepted();
+  state_ = State::kAccepted;
+}
+
+void Report::progress(uint64_t done, uint64_t total) {
+  listener_in(State::kAccepted).on_progress(done, total);
+}
+
+Status Report::token(Token token, float logprob, std::span<const float> logits) {
+  return listener_in(State::kAccepted).on_token(token, logprob, logits);
+}
+
+void Report::finish(Code reason, std::string message) && {
+  invariant(state_ == State::kAccepted, "only an accepted request finishes");
+  end(State::kFinished, reason, std::move(message));
+}
+
+void Report::fail(const Error& why) && {
+  end(state_after_failure(state_, why.code), why.code, why.message);
+}
+
+Listener& Report::listener_in(State state) const {
+  invariant(listener_ && state_ == state, "a request's events follow its states");
+  return *listener_;
+}
+
+void Report::end(State state, Code reason, std::string message) {
+  const auto listener = std::move(listener_);
+  invariant(listener != nullptr, "a request ends once");
+  tally_->finished += state == State::kFinished;
+  tally_->rejected += state == State::kRejected;
+  tally_->failed += state == State::kFailed;
+  tally_->cancelled += state == State::kCancelled;
+  listener->on_end({state, reason, std::move(message), kv_bytes_verified_});
+}
+
+}  // namespace kvsafe

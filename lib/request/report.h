@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "base/result.h"
+#include "base/types.h"
+
+namespace kvsafe {
+
+enum class State : uint32_t {
+  kPending = KVSAFE_STATE_PENDING,
+  kAccepted = KVSAFE_STATE_ACCEPTED,
+  kRejected = KVSAFE_STATE_REJECTED,
+  kFinished = KVSAFE_STATE_FINISHED,
+  kFailed = KVSAFE_STATE_FAILED,
+  kCancelled = KVSAFE_STATE_CANCELLED,
+};
+
+const char* name_of(State state);
+
+// The end state that a failure leads to from `state`.
+State state_after_failure(State state, Code reason);
+
+struct Outcome {
+  State state;
+  Code reason;
+  std::string message;
+  uint64_t kv_bytes_verified = 0;
+};
+
+// Whoever waits for a request: the host, or the decode node that asked for a prefill.
+class Listener {
+ public:
+  virtual ~Listener() = default;
+  virtual void on_accepted() = 0;
+  virtual void on_progress(uint64_t /*done*/, uint64_t /*total*/) {}
+  // A failure here fails the request.
+  virtual Status on_token(Token /*token*/, float /*logprob*/, std::span<const float> /*logits*/) {
+    return {};
+  }
+  virtual void on_end(const Outcome& outcome) = 0;
+};
+
+// How a node's requests have ended.
+struct Tally {
+  uint64_t finished = 0;
+  uint64_t rejected = 0;
+  uint64_t failed = 0;
+  uint64_t cancelled = 0;
+};
+
+// A request's public state. Ending it consumes it, so there is exactly one end state; and that
+// state follows from the history, so a caller cannot pick the wrong one.
+class Report {
+ public:
+  Report(std::unique_ptr<Listener> listener, Tally& tally)
+      : listener_(std::move(listener)), tally_(&tally) {}
+
+  void accept();
+  void progress(uint64_t done, uint64_t total);
+  Status token(Token token, float logprob, std::span<const float> logits);
+  void set_kv_bytes_verified(uint64_t size_bytes) { kv_bytes_verified_ = size_bytes; }
+
+  void finish(Code reason, std::string message) &&;
+  void fail(const Error& why) &&;
+
+ private:
+  Listener& listener_in(State state) const;
+  void end(State state, Code reason, std::string message);
+
+  std::unique_ptr<Listener> listener_;
+  Tally* tally_;
+  State state_ = State::kPending;
+  uint64_t kv_bytes_verified_ = 0;
+};
+
+}  // namespace kvsafe

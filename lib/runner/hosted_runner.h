@@ -1,0 +1,49 @@
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "runner/runner.h"
+
+namespace kvsafe {
+
+// A step that a table has been given, known to it by the step's id.
+struct PendingStep {
+  kvsafe_step step;
+  Completion<> done;
+};
+
+// Drives a kvsafe_runner table, built in or the host's, from a thread of its own, so that a
+// `submit` that blocks never delays a cancel or a heartbeat.
+class HostedRunner final : public Runner {
+ public:
+  explicit HostedRunner(const kvsafe_runner& table) : table_(table) {}
+  // Waits for the kernels to stop. Only then are the last step's pins dropped.
+  ~HostedRunner() override;
+
+  // Leaves `release` uncalled: a table stays the host's if its node fails to start.
+  void disown() { table_.release = nullptr; }
+
+  // Attaches the table and starts the thread. `setup` outlives this runner.
+  Status start(const kvsafe_runner_setup& setup);
+
+  void submit(const kvsafe_step& step, Completion<> done) override;
+
+  bool in_runner_thread() const { return std::this_thread::get_id() == thread_.get_id(); }
+
+ private:
+  void run();
+
+  kvsafe_runner table_;
+  std::thread thread_;
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::shared_ptr<PendingStep> next_;
+  bool stopping_ = false;
+  kvsafe_step_id last_submitted_{};
+};
+
+}  // namespace kvsafe
