@@ -1,0 +1,1 @@
+kvsafe_test(kernels SOURCES attention_test.cc matmul_test.cc rowwise_test.cc USES kvsafe_kernels)

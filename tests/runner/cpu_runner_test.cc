@@ -1,0 +1,232 @@
+#include "runner/cpu_runner.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <filesystem>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "tests/runner/cpu_rig.h"
+#include "tests/runner/reference_model.h"
+#include "tests/support/checkpoint_writer.h"
+#include "tests/support/matchers.h"
+#include "tests/support/temp_dir.h"
+
+namespace kvsafe {
+namespace {
+
+using Family = CheckpointSpec::Family;
+
+constexpr Dtype kDtypes[] = {Dtype::kF32, Dtype::kF16, Dtype::kBf16};
+constexpr uint32_t kVocabSize = 259;
+constexpr uint32_t kContextTokens = 300;
+
+bool same_bits(const std::vector<float>& a, const std::vector<float>& b) {
+  return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size() * sizeof(float)) == 0 &&
+         std::ranges::all_of(a, [](float x) { return std::isfinite(x); });
+}
+
+class CpuRunner : public testing::TestWithParam<Family> {
+ protected:
+  Checkpoint open(const CheckpointFiles& files) {
+    folder = dir.path(std::to_string(folder_count_++));
+    files.write(folder);
+    return must(Checkpoint::open(folder));
+  }
+  Checkpoint open() { return open(random_checkpoint(spec)); }
+
+  // Token 0 is left for tests to poison.
+  std::vector<Token> prompt(size_t length) {
+    std::vector<Token> tokens(length);
+    for (Token& token : tokens) token = static_cast<Token>(1 + engine() % (kVocabSize - 1));
+    return tokens;
+  }
+
+  CheckpointSpec spec = {.family = GetParam(),
+                         .vocab_size = kVocabSize,
+                         .context_tokens = kContextTokens,
+                         .hidden_size = 72,
+                         .mlp_size = 157,
+                         .head_count = 12,
+                         .kv_head_count = 3,
+                         .head_size = 10};
+  std::mt19937 engine{1};
+  TempDir dir;
+  std::string folder;
+
+ private:
+  int folder_count_ = 0;
+};
+INSTANTIATE_TEST_SUITE_P(, CpuRunner, testing::Values(Family::kGpt2, Family::kLlama),
+                         [](const auto& test) {
+                           return test.param == Family::kGpt2 ? "Gpt2" : "Llama";
+                         });
+
+TEST_P(CpuRunner, LogitsAgreeWithTheDescriptionInDoublePrecision) {
+  for (const bool variant : {false, true}) {
+    spec.tied_output = spec.biases = variant;
+    const Checkpoint checkpoint = open();
+    CpuRig rig(checkpoint, {.threads = 2, .kv_dtype = Dtype::kF32});
+    RigSequence sequence = rig.admit(prompt(70));
+    for (const std::vector<double>& expected : reference_logits(checkpoint, sequence.tokens)) {
+      must(rig.step({{sequence, 1}}));
+      for (size_t i = 0; i < kVocabSize; ++i) {
+        ASSERT_NEAR(sequence.logits[i], expected[i], 2e-4) << "after " << sequence.done;
+      }
+    }
+  }
+}
+
+TEST_P(CpuRunner, TheSameWeightsInAnyMixOfTypesGiveTheSameBits) {
+  const std::vector<Token> tokens = prompt(20);
+  const std::vector<float> expected = CpuRig(open(), {}).run(tokens);
+  for (size_t turn = 0; turn < 3; ++turn) {
+    CheckpointFiles files = random_checkpoint(spec);
+    size_t index = turn;
+    for (auto& [name, tensor] : files.tensors) tensor.dtype = kDtypes[index++ % 3];
+    EXPECT_TRUE(same_bits(CpuRig(open(files), {}).run(tokens), expected));
+  }
+}
+
+TEST_P(CpuRunner, NoChunkSizePageSizeOrThreadCountChangesABit) {
+  const Checkpoint checkpoint = open();
+  const std::vector<Token> tokens = prompt(kContextTokens);
+  const struct {
+    uint32_t threads;
+    uint32_t page_tokens;
+    size_t chunk;
+  } cases[] = {{2, 1, 1}, {3, 7, 5}, {2, 16, 97}, {7, 100, 299}, {1, 512, 64}};
+  for (const Dtype kv_dtype : kDtypes) {
+    const std::vector<float> expected = CpuRig(checkpoint, {.kv_dtype = kv_dtype}).run(tokens);
+    for (const auto [threads, page_tokens, chunk] : cases) {
+      CpuRig rig(checkpoint, {threads, kv_dtype, page_tokens});
+      EXPECT_TRUE(same_bits(rig.run(tokens, chunk), expected)) << name_of(kv_dtype) << " " << chunk;
+    }
+  }
+}
+
+TEST_P(CpuRunner, NoMixOfSequencesInAStepChangesABit) {
+  const Checkpoint checkpoint = open();
+  CpuRig alone(checkpoint, {});
+  CpuRig rig(checkpoint, {.threads = 3});
+  std::vector<RigSequence> sequences;
+  for (const size_t length : {1, 2, 15, 16, 17, 64, 65, 130, 300}) {
+    sequences.push_back(rig.admit(prompt(length)));
+  }
+  for (bool running = true; running;) {
+    std::shuffle(sequences.begin(), sequences.end(), engine);
+    std::vector<CpuRig::Part> parts;
+    for (RigSequence& sequence : sequences) {
+      const size_t left = sequence.tokens.size() - sequence.done;
+      const size_t count = std::min<size_t>(left, engine() % 2 == 0 ? 1 : 1 + engine() % 44);
+      if (count > 0) parts.push_back({sequence, count, count == left || engine() % 2 == 0});
+    }
+    running = !parts.empty();
+    must(rig.step(parts));
+  }
+  for (const RigSequence& sequence : sequences) {
+    EXPECT_TRUE(same_bits(sequence.logits, alone.run(sequence.tokens))) << sequence.tokens.size();
+  }
+}
+
+TEST_P(CpuRunner, EverySequenceOfALargeBatchGetsItsOwnLogits) {
+  const Checkpoint checkpoint = open();
+  CpuRig alone(checkpoint, {});
+  CpuRig rig(checkpoint, {.threads = 2});
+  std::vector<RigSequence> sequences(101);
+  std::vector<CpuRig::Part> parts;
+  parts.reserve(sequences.size());
+  for (RigSequence& sequence : sequences) parts.push_back({sequence = rig.admit(prompt(2)), 2});
+  must(rig.step(parts));
+  for (const RigSequence& sequence : sequences) {
+    ASSERT_TRUE(same_bits(sequence.logits, alone.run(sequence.tokens)));
+  }
+}
+
+TEST_P(CpuRunner, NanOrInfinityInOneSequenceReachesNoOther) {
+  for (const float poison : {NAN, INFINITY}) {
+    CheckpointFiles files = random_checkpoint(spec);
+    for (auto& [name, tensor] : files.tensors) {
+      if (name.ends_with("wte.weight") || name.ends_with("embed_tokens.weight")) {
+        tensor.values[0] = poison;
+      }
+    }
+    CpuRig rig(open(files), {.threads = 2});
+    const std::vector<Token> tokens = prompt(9);
+    const std::vector<float> expected = rig.run(tokens);
+    RigSequence before = rig.admit(tokens);
+    RigSequence poisoned = rig.admit({5, 0, 5});
+    RigSequence after = rig.admit(tokens);
+    must(rig.step({{before, 9}, {poisoned, 3}, {after, 9}}));
+    EXPECT_TRUE(std::isnan(poisoned.logits[1]));
+    EXPECT_TRUE(same_bits(before.logits, expected));
+    EXPECT_TRUE(same_bits(after.logits, expected));
+    EXPECT_TRUE(same_bits(rig.run(tokens), expected)) << "it stayed in the scratch memory";
+  }
+}
+
+TEST_P(CpuRunner, AStepBeyondItsLimitsFailsAndTheNextIsExact) {
+  CpuRig rig(open(), {});
+  const std::vector<float> expected = rig.run({1, 2, 3});
+  RigSequence unknown_token = rig.admit({kVocabSize});
+  EXPECT_TRUE(is_error(rig.step({{unknown_token, 1}}), Code::kInternal, {"vocabulary"}));
+  RigSequence too_long = rig.admit(prompt(kContextTokens + 1));
+  EXPECT_TRUE(is_error(rig.step({{too_long, kContextTokens + 1}}), Code::kInternal, {"context"}));
+  RigSequence short_table = rig.admit(prompt(17));
+  short_table.pages.pop_back();
+  EXPECT_TRUE(is_error(rig.step({{short_table, 17}}), Code::kInternal, {"pages"}));
+  RigSequence first = rig.admit(prompt(201));
+  RigSequence second = rig.admit(prompt(200));
+  EXPECT_TRUE(is_error(rig.step({{first, 201}, {second, 200}}), Code::kInternal, {"too many"}));
+  EXPECT_TRUE(same_bits(rig.run({1, 2, 3}), expected));
+}
+
+TEST_P(CpuRunner, TheTableDescribesTheModelAndOutlivesTheCheckpoint) {
+  spec.stop_tokens = {7, 9};
+  const kvsafe_runner table = must(load_cpu_runner(open(), {1, Dtype::kBf16, 5}));
+  EXPECT_EQ(table.model_id, must(open().model_id()));
+  EXPECT_TRUE(std::string(table.arithmetic).starts_with("cpu/"));
+  EXPECT_EQ(table.vocab_size, kVocabSize);
+  EXPECT_EQ(table.context_tokens, kContextTokens);
+  EXPECT_EQ(std::vector(table.stop_tokens, table.stop_tokens + table.stop_token_count),
+            spec.stop_tokens);
+  EXPECT_EQ(table.layout->plane_count, 2 * spec.layer_count);
+  EXPECT_EQ(table.layout->page_tokens, 5);
+  EXPECT_EQ(table.layout->planes[0].dtype, KVSAFE_DTYPE_BF16);
+  EXPECT_EQ(table.layout->planes[0].base, nullptr);
+  table.release(table.context);
+}
+
+TEST_P(CpuRunner, ProgressRisesToTheSizeOfTheWeights) {
+  spec.tied_output = true;
+  const Checkpoint checkpoint = open();
+  std::vector<uint64_t> reports;
+  const auto progress = [&](uint64_t done_bytes, uint64_t total_bytes) {
+    EXPECT_EQ(total_bytes, checkpoint.size_bytes());
+    reports.push_back(done_bytes);
+  };
+  const CpuRig rig(checkpoint, {.progress = progress});
+  ASSERT_GT(reports.size(), 2);
+  EXPECT_TRUE(std::ranges::is_sorted(reports));
+  EXPECT_EQ(reports.back(), checkpoint.size_bytes());
+}
+
+TEST_P(CpuRunner, RefusesBadOptionsAndAFileThatShrank) {
+  const Checkpoint checkpoint = open();
+  const auto load = [&](CpuRunnerOptions options) {
+    return load_cpu_runner(checkpoint, std::move(options));
+  };
+  EXPECT_TRUE(is_error(load({.threads = 0}), Code::kInvalidArgument, {"threads is 0"}));
+  EXPECT_TRUE(is_error(load({.threads = 1025}), Code::kInvalidArgument, {"1025", "1024"}));
+  EXPECT_TRUE(is_error(load({.kv_dtype = Dtype::kU8}), Code::kInvalidArgument, {"u8"}));
+  EXPECT_TRUE(is_error(load({.page_tokens = 0}), Code::kInvalidArgument, {"page_tokens"}));
+  std::filesystem::resize_file(folder + "/model.safetensors", 10000);
+  EXPECT_TRUE(is_error(load({.threads = 3}), Code::kCheckpoint, {"model.safetensors"}));
+}
+
+}  // namespace
+}  // namespace kvsafe
