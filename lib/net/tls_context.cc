@@ -15,6 +15,10 @@ constexpr std::string_view kIdentity = "kvsafe/1";
 constexpr const char* kCipherName = "TLS_AES_128_GCM_SHA256";
 constexpr std::array<unsigned char, 2> kCipherId = {0x13, 0x01};
 
+const unsigned char* identity_bytes() {
+  return reinterpret_cast<const unsigned char*>(kIdentity.data());
+}
+
 // The form in which OpenSSL takes an external key. Its simpler callbacks choose their own cipher.
 SSL_SESSION* new_session(SSL* ssl) {
   const ByteView key =
@@ -24,6 +28,7 @@ SSL_SESSION* new_session(SSL* ssl) {
   const bool made =
       session && cipher && SSL_SESSION_set_cipher(session.get(), cipher) &&
       SSL_SESSION_set_protocol_version(session.get(), TLS1_3_VERSION) &&
+      SSL_SESSION_set1_id_context(session.get(), identity_bytes(), kIdentity.size()) &&
       SSL_SESSION_set1_master_key(session.get(), reinterpret_cast<const unsigned char*>(key.data()),
                                   key.size());
   return made ? session.release() : nullptr;
@@ -31,7 +36,7 @@ SSL_SESSION* new_session(SSL* ssl) {
 
 int offer_key(SSL* ssl, const EVP_MD* /*digest*/, const unsigned char** identity, size_t* size,
               SSL_SESSION** session) {
-  *identity = reinterpret_cast<const unsigned char*>(kIdentity.data());
+  *identity = identity_bytes();
   *size = kIdentity.size();
   *session = new_session(ssl);
   return *session != nullptr;
@@ -59,7 +64,9 @@ bool configure(SSL_CTX* context) {
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
   SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
   SSL_CTX_clear_options(context, SSL_OP_ALLOW_NO_DHE_KEX | SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
-  return SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) &&
+  // A server that verifies its peers accepts only sessions of a named context.
+  return SSL_CTX_set_session_id_context(context, identity_bytes(), kIdentity.size()) &&
+         SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) &&
          SSL_CTX_set_max_proto_version(context, TLS1_3_VERSION) &&
          SSL_CTX_set_ciphersuites(context, kCipherName) && SSL_CTX_set_num_tickets(context, 0) &&
          SSL_CTX_set_max_early_data(context, 0) && SSL_CTX_set_recv_max_early_data(context, 0) &&
