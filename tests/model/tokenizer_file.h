@@ -1,0 +1,67 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "model/tokenizer.h"
+#include "tests/support/temp_dir.h"
+
+namespace kvsafe {
+
+// A small tokenizer.json. Each byte's id is its value. The merges' results follow from 256, then
+// the words, then the added tokens.
+struct TokenizerFile {
+  std::vector<std::pair<std::string, std::string>> merges;
+  std::vector<std::string> words;
+  std::string missing_bytes;
+  bool merges_as_strings = false;
+
+  // Each value is JSON.
+  std::map<std::string, std::string> model = {{"type", R"("BPE")"}};
+  std::map<std::string, std::string> fields = {
+      {"pre_tokenizer", R"({"type": "ByteLevel", "add_prefix_space": false})"},
+      {"decoder", R"({"type": "ByteLevel"})"}};
+
+  Result<std::shared_ptr<const Tokenizer>> open() const {
+    std::map<std::string, std::string> vocab;
+    Token id = 0;
+    for (int stand_in = 256; id < 256; ++id) {
+      const bool printable = (id >= 33 && id <= 126) || (id >= 161 && id != 173);
+      const std::string key = fmt::format("\\u{:04x}", printable ? id : stand_in++);
+      if (missing_bytes.find(static_cast<char>(id)) == std::string::npos) {
+        vocab[key] = std::to_string(id);
+      }
+    }
+    std::vector<std::string> pairs;
+    for (const auto& [left, right] : merges) {
+      vocab[left + right] = std::to_string(id++);
+      pairs.push_back(merges_as_strings ? fmt::format(R"("{} {}")", left, right)
+                                        : fmt::format(R"(["{}", "{}"])", left, right));
+    }
+    for (const std::string& word : words) vocab[word] = std::to_string(id++);
+
+    TokenizerFile whole = *this;
+    whole.model.emplace("vocab", object(vocab));
+    whole.model.emplace("merges", fmt::format("[{}]", fmt::join(pairs, ", ")));
+    whole.fields.emplace("model", object(whole.model));
+    const TempDir dir;
+    dir.write("tokenizer.json", object(whole.fields));
+    return Tokenizer::open(dir.path());
+  }
+
+ private:
+  static std::string object(const std::map<std::string, std::string>& members) {
+    std::string text;
+    for (const auto& [key, value] : members) {
+      text += fmt::format(R"({}"{}": {})", text.empty() ? "" : ", ", key, value);
+    }
+    return "{" + text + "}";
+  }
+};
+
+}  // namespace kvsafe
