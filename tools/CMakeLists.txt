@@ -1,0 +1,9 @@
+# The target `kvsafe` is the library. The command sees its public header and nothing else of it.
+add_executable(kvsafe_command
+  kvsafe/command_line.cc kvsafe/console.cc kvsafe/encoder.cc kvsafe/generate.cc
+  kvsafe/line_reader.cc kvsafe/main.cc kvsafe/node.cc kvsafe/prefill.cc kvsafe/printer.cc
+  kvsafe/reply.cc kvsafe/request.cc kvsafe/stop_signal.cc kvsafe/window.cc)
+set_target_properties(kvsafe_command PROPERTIES OUTPUT_NAME kvsafe)
+target_include_directories(kvsafe_command PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(kvsafe_command PRIVATE
+  kvsafe CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)

@@ -1,0 +1,185 @@
+#include <fmt/core.h>
+#include <CLI/CLI.hpp>
+
+#include <charconv>
+#include <cmath>
+#include <limits>
+#include <map>
+
+#include "kvsafe.h"
+#include "tools/kvsafe/commands.h"
+
+namespace kvsafe::cli {
+namespace {
+
+// CLI11's own conversions read "010" as eight, and let some numbers wrap round.
+template <typename Number>
+bool parse_number(const std::string& text, Number& number) {
+  const char* const end = text.data() + text.size();
+  const auto parsed = std::from_chars(text.data(), end, number);
+  return parsed.ec == std::errc() && parsed.ptr == end;
+}
+
+// The library takes zero for "the default", which is not what someone who types it means.
+template <typename Integer>
+void add_integer(CLI::App& app, const std::string& name, Integer& target, const std::string& help,
+                 uint64_t least = 1) {
+  const auto store = [name, &target, least](const std::string& text) {
+    if (parse_number(text, target) && target >= least) return;
+    throw CLI::ValidationError(name, fmt::format("\"{}\" is not a whole number from {} to {}", text,
+                                                 least, std::numeric_limits<Integer>::max()));
+  };
+  app.add_option_function<std::string>(name, store, help)->type_name("N");
+}
+
+CLI::Option* add_text(CLI::App& app, const std::string& name, const std::string& placeholder,
+                      std::optional<std::string>& target, const std::string& help) {
+  const auto store = [&target](const std::string& text) { target = text; };
+  return app.add_option_function<std::string>(name, store, help)->type_name(placeholder);
+}
+
+void add_model(CLI::App& app, NodeOptions& node) {
+  app.add_option("--model", node.model_path, "A Hugging Face checkpoint folder")
+      ->type_name("DIR")
+      ->required();
+}
+
+CLI::Option* add_key_file(CLI::App& app, NodeOptions& node) {
+  return add_text(app, "--key-file", "FILE", node.key_file,
+                  "The cluster key, from `kvsafe keygen`");
+}
+
+void add_node_options(CLI::App& app, NodeOptions& node) {
+  app.option_defaults()->group("Node options");
+  add_integer(app, "--context", node.context_tokens,
+              "The longest request, in tokens (default: the model's)");
+  add_integer(app, "--pool-tokens", node.pool_tokens,
+              "The KV pool's size (default: the context, but at least 16384)");
+  app.add_flag("--allow-short-pool", node.allow_short_pool,
+               "Start even if the pool is smaller than the context, and enforce that limit");
+  add_integer(app, "--threads", node.threads, "Compute threads (default: one for each processor)");
+  add_integer(app, "--chunk-tokens", node.chunk_tokens, "Prompt tokens in one step (default: 512)");
+  add_integer(app, "--page-tokens", node.page_tokens, "Tokens in one KV page (default: 16)");
+
+  const std::map<std::string, uint32_t> dtypes = {
+      {"f32", KVSAFE_DTYPE_F32}, {"f16", KVSAFE_DTYPE_F16}, {"bf16", KVSAFE_DTYPE_BF16}};
+  app.add_option_function<std::string>(
+         "--kv-dtype",
+         [&node, dtypes](const std::string& name) { node.kv_dtype = dtypes.at(name); },
+         "How KV is stored (default: f16)")
+      ->type_name("TYPE")
+      ->check(CLI::IsMember(dtypes));
+  app.add_option("--device", node.device, "Where the model runs (default: cpu)")
+      ->type_name("cpu|cuda:N");
+  app.add_option("--transport", node.transport, "How KV moves between nodes (default: auto)")
+      ->type_name("NAME")
+      ->check(CLI::IsMember({"auto", "tcp", "shm", "verbs", "nccl"}));
+  add_integer(app, "--peer-timeout-ms", node.peer_timeout_ms,
+              "A peer that is silent for this long is dead (default: 5000)");
+}
+
+void add_request_settings(CLI::App& app, RequestSettings& settings) {
+  app.option_defaults()->group("Request options (the defaults for each line of --requests)");
+  add_integer(app, "--max-tokens", settings.max_tokens,
+              fmt::format("The most tokens to generate (default: {})", settings.max_tokens));
+  const auto store_temperature = [&value = settings.temperature](const std::string& text) {
+    if (parse_number(text, value) && std::isfinite(value) && value >= 0) return;
+    throw CLI::ValidationError("--temperature",
+                               fmt::format("\"{}\" is not a finite number, 0 or more", text));
+  };
+  app.add_option_function<std::string>("--temperature", store_temperature,
+                                       "How freely to sample (default: 0, which is greedy)")
+      ->type_name("T");
+  add_integer(app, "--seed", settings.seed, "The same seed gives the same tokens (default: 0)", 0);
+  app.add_option("--tenant", settings.tenant, "Whose request it is; tenants never share KV")
+      ->type_name("NAME")
+      ->check([](const std::string& name) {
+        if (name.size() <= kMaxTenantBytes) return std::string();
+        return fmt::format("{} bytes exceed the limit of {}", name.size(), kMaxTenantBytes);
+      });
+  app.add_flag("--ignore-eos", settings.ignore_eos, "Do not stop on the model's stop tokens");
+  add_integer(app, "--timeout-ms", settings.timeout_ms,
+              "Fail a request that has not ended by then (default: never)");
+}
+
+void add_prefill(CLI::App& parent, PrefillCommand& command, CommandLine& chosen) {
+  CLI::App& app = *parent.add_subcommand("prefill", "Compute prompts for decode nodes");
+  add_model(app, command.node);
+  add_text(app, "--listen", "HOST:PORT", command.node.listen_address,
+           "Where to listen; port 0 picks one")
+      ->required();
+  add_key_file(app, command.node)->required();
+  add_integer(app, "--drain-timeout-ms", command.drain_timeout_ms,
+              fmt::format("How long requests may go on after a signal (default: {})",
+                          command.drain_timeout_ms));
+  add_node_options(app, command.node);
+  app.footer(
+      "Prints \"listening on HOST:PORT\" when it is ready. On SIGTERM or SIGINT it finishes its\n"
+      "requests, prints its totals as a line of JSON, and exits; a second signal ends it at once.");
+  app.callback([&] { chosen = command; });
+}
+
+void add_generate(CLI::App& parent, GenerateCommand& command, CommandLine& chosen) {
+  CLI::App& app = *parent.add_subcommand("generate", "Run prompts on a decode node");
+  add_model(app, command.node);
+  CLI::Option* prompt = add_text(app, "--prompt", "TEXT", command.prompt, "The text to continue");
+  add_text(app, "--requests", "FILE", command.requests_path,
+           "JSON Lines, run concurrently; - is standard input")
+      ->excludes(prompt);
+  CLI::Option* prefill =
+      app.add_option("--prefill", command.prefill_addresses,
+                     "A prefill node; repeat it for several (default: prefill here)")
+          ->type_name("HOST:PORT")
+          ->allow_extra_args(false);
+  prefill->needs(add_key_file(app, command.node));
+  app.add_flag("--json", command.json, "Print a line of JSON for each request, in input order");
+  app.add_flag("--stats", command.stats, "End with the node's totals, as JSON on standard error");
+  add_request_settings(app, command.settings);
+  add_node_options(app, command.node);
+  app.footer(
+      "A line of --requests has \"prompt\" (text) or \"tokens\" (ids), and any request options:\n"
+      "  {\"prompt\": \"Once upon a time\", \"max_tokens\": 32, \"tenant\": \"acme\"}");
+  app.callback([&] {
+    if (!command.prompt && !command.requests_path) {
+      throw CLI::RequiredError("--prompt or --requests");
+    }
+    chosen = command;
+  });
+}
+
+void add_keygen(CLI::App& parent, KeygenCommand& command, CommandLine& chosen) {
+  CLI::App& app = *parent.add_subcommand("keygen", "Make a cluster key, for every node to share");
+  app.add_option("FILE", command.path, "Where to write it; never overwritten")
+      ->type_name("")
+      ->required();
+  app.callback([&] { chosen = command; });
+}
+
+}  // namespace
+
+CommandLine parse_command_line(int argc, const char* const* argv) {
+  CLI::App app("Safe disaggregated LLM inference.", "kvsafe");
+  app.set_version_flag("--version", fmt::format("kvsafe {}", kvsafe_version()));
+  app.require_subcommand(0, 1);
+  app.failure_message([](const CLI::App*, const CLI::Error& error) {
+    return fmt::format("kvsafe: {}\nRun it with --help for the options.\n", error.what());
+  });
+  app.footer("Exit status: 0, all finished; 1, some did not; 2, bad usage or configuration.");
+
+  CommandLine chosen = ExitStatus::kBadUsage;
+  PrefillCommand prefill;
+  GenerateCommand generate;
+  KeygenCommand keygen;
+  add_prefill(app, prefill, chosen);
+  add_generate(app, generate, chosen);
+  add_keygen(app, keygen, chosen);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? ExitStatus::kSuccess : ExitStatus::kBadUsage;
+  }
+  if (app.get_subcommands().empty()) std::cerr << app.help();
+  return chosen;
+}
+
+}  // namespace kvsafe::cli

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "tools/kvsafe/request.h"
+
+// What the command can be asked to do. Bad configuration is thrown as a Failure.
+
+namespace kvsafe::cli {
+
+enum class ExitStatus { kSuccess = 0, kSomeFailed = 1, kBadUsage = 2 };
+
+// Zero means the library's default.
+struct NodeOptions {
+  std::string model_path;
+  std::optional<std::string> key_file;
+  std::optional<std::string> listen_address;
+  std::string transport = "auto";
+  std::string device = "cpu";
+  uint64_t context_tokens = 0;
+  uint64_t pool_tokens = 0;
+  uint32_t chunk_tokens = 0;
+  uint32_t page_tokens = 0;
+  uint32_t threads = 0;
+  uint32_t kv_dtype = 0;
+  uint32_t peer_timeout_ms = 0;
+  bool allow_short_pool = false;
+};
+
+struct PrefillCommand {
+  NodeOptions node;
+  uint32_t drain_timeout_ms = 30'000;
+};
+
+struct GenerateCommand {
+  NodeOptions node;
+  std::vector<std::string> prefill_addresses;
+  std::optional<std::string> prompt;  // Exactly one of these two.
+  std::optional<std::string> requests_path;
+  RequestSettings settings;
+  bool json = false;
+  bool stats = false;
+};
+
+struct KeygenCommand {
+  std::string path;
+};
+
+// A status if there is nothing left to do: help, the version or a usage error has been printed.
+using CommandLine = std::variant<ExitStatus, PrefillCommand, GenerateCommand, KeygenCommand>;
+CommandLine parse_command_line(int argc, const char* const* argv);
+
+ExitStatus run(const PrefillCommand& command);
+ExitStatus run(const GenerateCommand& command);
+
+}  // namespace kvsafe::cli

@@ -1,0 +1,70 @@
+#include "tools/kvsafe/console.h"
+
+#include <fmt/core.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+namespace kvsafe::cli {
+namespace {
+
+// Also the wait after other output, so that quick work shows no progress at all.
+constexpr std::chrono::milliseconds kProgressInterval(200);
+constexpr std::string_view kEraseLine = "\r\x1b[K";
+
+int write_all(int fd, std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t count = ::write(fd, text.data(), text.size());
+    if (count >= 0) {
+      text.remove_prefix(static_cast<size_t>(count));
+    } else if (errno == EAGAIN) {  // Our caller left the descriptor non-blocking.
+      pollfd writable{fd, POLLOUT, 0};
+      ::poll(&writable, 1, -1);
+    } else if (errno != EINTR) {
+      return errno;
+    }
+  }
+  return 0;
+}
+
+}  // namespace
+
+Console::Console()
+    : is_interactive_(::isatty(STDERR_FILENO) == 1),
+      next_progress_(Clock::now() + kProgressInterval) {}
+
+int Console::print(std::string_view text) {
+  // Not under the lock: a slow reader of our output must not hold up the library's log.
+  clear_progress();
+  return write_all(STDOUT_FILENO, text);
+}
+
+void Console::say(std::string_view message) { print_error(fmt::format("kvsafe: {}", message)); }
+
+void Console::print_error(std::string_view line) {
+  const std::scoped_lock lock(mutex_);
+  erase_progress();
+  write_all(STDERR_FILENO, fmt::format("{}\n", line));
+}
+
+void Console::show_progress(std::string_view text) {
+  const std::scoped_lock lock(mutex_);
+  if (!is_interactive_ || Clock::now() < next_progress_) return;
+  write_all(STDERR_FILENO, fmt::format("{}{}", kEraseLine, text));
+  progress_is_shown_ = true;
+  next_progress_ = Clock::now() + kProgressInterval;
+}
+
+void Console::clear_progress() {
+  const std::scoped_lock lock(mutex_);
+  erase_progress();
+}
+
+void Console::erase_progress() {
+  if (progress_is_shown_) write_all(STDERR_FILENO, kEraseLine);
+  progress_is_shown_ = false;
+  next_progress_ = Clock::now() + kProgressInterval;
+}
+
+}  // namespace kvsafe::cli

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "kvsafe.h"
+
+// The C ABI in C++ terms: handles that release themselves, and errors as exceptions.
+
+namespace kvsafe::cli {
+
+class Failure : public std::runtime_error {
+ public:
+  Failure(kvsafe_code code, const std::string& message) : runtime_error(message), code_(code) {}
+  explicit Failure(const kvsafe_error& error)
+      : runtime_error(error.message), code_(error.code), retryable_(error.retryable != 0) {}
+
+  kvsafe_code code() const { return code_; }
+  bool retryable() const { return retryable_; }
+
+ private:
+  kvsafe_code code_;
+  bool retryable_ = false;
+};
+
+// A struct of the ABI, with every field at its default.
+template <typename T>
+T defaults() {
+  T value{};
+  value.struct_size = sizeof(T);
+  return value;
+}
+
+// Calls a function whose last parameter is its error, and throws that.
+template <typename Function, typename... Args>
+void call(Function function, Args... args) {
+  auto error = defaults<kvsafe_error>();
+  if (function(args..., &error) != KVSAFE_OK) throw Failure(error);
+}
+
+template <typename Handle, kvsafe_code (*kRelease)(Handle, kvsafe_error*)>
+class Owned {
+ public:
+  Owned() = default;
+  Owned(Owned&& other) noexcept : handle_(std::exchange(other.handle_, {})) {}
+  Owned& operator=(Owned other) noexcept {
+    std::swap(handle_, other.handle_);
+    return *this;
+  }
+  ~Owned() {
+    if (*this) kRelease(handle_, nullptr);
+  }
+
+  // Calls a function whose last parameters are the new handle and its error.
+  template <typename Function, typename... Args>
+  static Owned create(Function function, Args... args) {
+    Owned owned;
+    call(function, args..., &owned.handle_);
+    return owned;
+  }
+
+  explicit operator bool() const { return handle_.id != 0; }
+  Handle get() const { return handle_; }
+
+ private:
+  Handle handle_{};
+};
+
+using Node = Owned<kvsafe_node, kvsafe_node_release>;
+using Queue = Owned<kvsafe_queue, kvsafe_queue_release>;
+using RequestHandle = Owned<kvsafe_request, kvsafe_request_release>;
+using Scope = Owned<kvsafe_scope, kvsafe_scope_release>;
+using Tokenizer = Owned<kvsafe_tokenizer, kvsafe_tokenizer_release>;
+
+}  // namespace kvsafe::cli

@@ -1,0 +1,66 @@
+#include "tools/kvsafe/reply.h"
+
+#include <nlohmann/json.hpp>
+
+namespace kvsafe::cli {
+namespace {
+
+double to_ms(Clock::duration time) {
+  return static_cast<double>(std::chrono::round<std::chrono::microseconds>(time).count()) / 1000;
+}
+
+}  // namespace
+
+void Reply::record(const kvsafe_event& event) {
+  const Clock::duration elapsed = Clock::now() - submitted_at;
+  text.append(event.text, event.text_size);
+  if (event.kind == KVSAFE_EVENT_PROGRESS) {
+    prefilled_tokens = event.progress;
+  } else if (event.kind == KVSAFE_EVENT_TOKEN) {
+    if (tokens.empty()) time_to_first_token = elapsed;
+    tokens.push_back(event.token);
+    logprobs.push_back(event.logprob);
+  } else if (event.kind == KVSAFE_EVENT_END) {
+    end = End{.state = event.state,
+              .reason = event.reason,
+              .message = event.message,
+              .retryable = event.retryable != 0,
+              .cached_tokens = event.cached_tokens,
+              .kv_bytes_verified = event.kv_bytes_verified,
+              .total_time = elapsed};
+  }
+}
+
+void Reply::reject(const Failure& why) {
+  end = End{.state = KVSAFE_STATE_REJECTED,
+            .reason = why.code(),
+            .message = line_number ? "line " + std::to_string(*line_number) + ": " + why.what()
+                                   : why.what(),
+            .retryable = why.retryable(),
+            .total_time = Clock::now() - submitted_at};
+}
+
+std::string to_json(const Reply& reply) {
+  using Json = nlohmann::ordered_json;
+  const Reply::End& end = *reply.end;
+  const Json line = {
+      {"state", kvsafe_state_name(end.state)},
+      {"reason", kvsafe_code_name(end.reason)},
+      {"message", end.message},
+      {"retryable", end.retryable},
+      {"prompt_tokens", reply.prompt_tokens},
+      {"cached_tokens", end.cached_tokens},
+      {"kv_bytes_verified", end.kv_bytes_verified},
+      {"first_token_ms",
+       reply.time_to_first_token ? Json(to_ms(*reply.time_to_first_token)) : Json()},
+      {"total_ms", to_ms(end.total_time)},
+      {"tokens", reply.tokens},
+      // Written as doubles, so a reader gets the very float whichever type it parses them into.
+      {"logprobs", reply.logprobs},
+      {"text", reply.text},
+  };
+  // A message may quote a path, which need not be UTF-8.
+  return line.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace kvsafe::cli

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tools/kvsafe/console.h"
+#include "tools/kvsafe/library.h"
+#include "tools/kvsafe/request.h"
+
+namespace kvsafe::cli {
+
+// What has come of one request so far.
+struct Reply {
+  std::optional<uint64_t> line_number;
+  Clock::time_point submitted_at = Clock::now();
+  uint64_t prompt_tokens = 0;
+  uint64_t prefilled_tokens = 0;
+
+  Tokens tokens;
+  std::vector<float> logprobs;
+  std::string text;
+  std::optional<Clock::duration> time_to_first_token;
+
+  struct End {
+    uint32_t state;
+    kvsafe_code reason;
+    std::string message;
+    bool retryable;
+    uint64_t cached_tokens;
+    uint64_t kv_bytes_verified;
+    Clock::duration total_time;
+  };
+  std::optional<End> end;
+
+  void record(const kvsafe_event& event);
+
+  // Ends a request that never reached the node.
+  void reject(const Failure& why);
+};
+
+// For a reply that has ended.
+std::string to_json(const Reply& reply);
+
+}  // namespace kvsafe::cli

@@ -1,0 +1,14 @@
+#pragma once
+
+// SIGINT and SIGTERM. The first asks the command to stop, and a second ends the process at once.
+
+namespace kvsafe::cli {
+
+void catch_stop_signals();
+
+bool stop_is_requested();
+
+// Readable from the first signal on.
+int stop_signal_fd();
+
+}  // namespace kvsafe::cli

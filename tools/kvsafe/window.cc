@@ -1,0 +1,67 @@
+#include "tools/kvsafe/window.h"
+
+#include <array>
+#include <span>
+#include <utility>
+
+namespace kvsafe::cli {
+
+void Window::submit(std::optional<uint64_t> line_number, const std::function<Request()>& read) {
+  const uint64_t index = first_index_ + entries_.size();
+  Entry& entry = entries_.emplace_back(Entry{{.line_number = line_number}});
+  try {
+    auto [prompt, settings] = read();
+    const Tokens tokens = encoder_.encode(std::move(prompt));
+    entry.reply.prompt_tokens = tokens.size();
+    const auto scope = Scope::create(kvsafe_scope_create, settings.tenant.data(),
+                                     settings.tenant.size(), "", 0U, "", 0U);
+    auto options = defaults<kvsafe_request_options>();
+    options.scope = scope.get();
+    options.max_tokens = settings.max_tokens;
+    options.seed = settings.seed;
+    options.temperature = settings.temperature;
+    options.ignore_eos = settings.ignore_eos;
+    options.timeout_ms = settings.timeout_ms;
+    entry.handle = RequestHandle::create(kvsafe_request_submit, node_.get(), tokens.data(),
+                                         tokens.size(), &options, queue_.get(), index);
+    ++in_flight_;
+  } catch (const Failure& failure) {
+    entry.reply.reject(failure);
+  }
+}
+
+int Window::events_fd() const {
+  int fd = -1;
+  call(kvsafe_queue_fd, queue_.get(), &fd);
+  return fd;
+}
+
+void Window::take_events() {
+  std::array<kvsafe_event, kMaxInFlight> events;
+  size_t count = 0;
+  call(kvsafe_queue_poll, queue_.get(), events.data(), events.size(), sizeof(kvsafe_event), &count,
+       0);
+  for (const kvsafe_event& event : std::span(events).first(count)) {
+    Entry& entry = entries_.at(event.user_data - first_index_);
+    entry.reply.record(event);
+    if (event.kind != KVSAFE_EVENT_END) continue;
+    entry.handle = {};
+    --in_flight_;
+  }
+}
+
+void Window::print_to(Printer& printer) {
+  for (; !entries_.empty(); entries_.pop_front(), ++first_index_) {
+    const Reply& reply = entries_.front().reply;
+    printer.update(reply);
+    if (!reply.end) break;
+  }
+}
+
+void Window::cancel_all() {
+  // Releasing a request cancels it, and its end still arrives. The newest go first, so that none
+  // starts on the pages that an older one has just given back.
+  for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) entry->handle = {};
+}
+
+}  // namespace kvsafe::cli
