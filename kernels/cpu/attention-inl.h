@@ -47,7 +47,7 @@ class Attention {
     for (uint64_t tile = 0; tile < end; tile += kTilePositions) {
       const TileSlots next(kv_, block_.kv_head, tile + kTilePositions, end);
       with_type(kv_.element, [&]<typename T>(T) {
-        widen_keys(reinterpret_cast<const T*>(kv_.keys), slots, next, kv_.head_size, keys_);
+        widen_keys(reinterpret_cast<const T*>(kv_.keys), slots, next, kv_.head_size, keys_.data);
         widen_values(reinterpret_cast<const T*>(kv_.values), slots, next, kv_.head_size, values_);
       });
       const size_t earlier = tile - std::min<uint64_t>(tile, block_.positions.first);

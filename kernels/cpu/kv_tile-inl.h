@@ -74,40 +74,48 @@ HWY_INLINE void transpose([[maybe_unused]] D d, [[maybe_unused]] hn::Vec<D> (&ro
 #endif
 }
 
+template <typename T>
+HWY_INLINE void widen_square(const T* const* keys, size_t element, size_t available, Rows out) {
+  hn::Vec<Square> square[kSquareSize];
+  HWY_UNROLL(8)
+  for (size_t i = 0; i < kSquareSize; ++i) square[i] = load(keys[i] + element, available, Square());
+  transpose(Square(), square);
+  HWY_UNROLL(8)
+  for (size_t i = 0; i < kSquareSize; ++i) hn::StoreU(square[i], Square(), out[i]);
+}
+
 // Writes tile[element][slot], rounding both up to whole squares. The last key stands in for the
 // missing ones, whose slots must not be read.
 template <typename T>
 void widen_keys(const T* plane, const TileSlots& slots, const TileSlots& next, size_t head_size,
-                Rows tile) {
+                float* out) {
+  const Rows tile = {out, kTilePositions};
   for (size_t slot = 0; slot < slots.count; slot += kSquareSize) {
     const T* keys[kSquareSize];
     for (size_t i = 0; i < kSquareSize; ++i) {
       keys[i] = plane + slots.offsets[std::min(slot + i, slots.count - 1)];
       prefetch_slot(plane, next, slot + i, head_size);
     }
-    for (size_t element = 0; element < head_size; element += kSquareSize) {
-      hn::Vec<Square> square[kSquareSize];
-      HWY_UNROLL(8)
-      for (size_t i = 0; i < kSquareSize; ++i) {
-        square[i] = load(keys[i] + element, head_size - element, Square());
-      }
-      transpose(Square(), square);
-      HWY_UNROLL(8)
-      for (size_t i = 0; i < kSquareSize; ++i) {
-        hn::StoreU(square[i], Square(), tile[element + i] + slot);
-      }
+    size_t element = 0;
+    for (; element + kSquareSize <= head_size; element += kSquareSize) {
+      widen_square(keys, element, kSquareSize, tile.from(element, slot));
     }
+    if (element < head_size)
+      widen_square(keys, element, head_size - element, tile.from(element, slot));
   }
 }
 
 // Writes tile[slot][element], with zeros up to the tile's stride.
 template <typename T>
-void widen_values(const T* plane, const TileSlots& slots, const TileSlots& next, size_t head_size,
-                  Rows tile) {
+HWY_NOINLINE void widen_values(const T* plane, const TileSlots& slots, const TileSlots& next,
+                               size_t head_size, Rows tile) {
   for (size_t slot = 0; slot < slots.count; ++slot) {
     prefetch_slot(plane, next, slot, head_size);
     const T* value = plane + slots.offsets[slot];
-    for (size_t i = 0; i < tile.stride; i += kLanes) {
+    size_t i = 0;
+    HWY_UNROLL(4)
+    for (; i < head_size / kLanes * kLanes; i += kLanes) store(load(value + i), tile[slot] + i);
+    for (; i < tile.stride; i += kLanes) {
       store(i < head_size ? load(value + i, head_size - i) : splat(0), tile[slot] + i);
     }
   }

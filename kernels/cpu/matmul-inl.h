@@ -159,7 +159,7 @@ inline void multiply(const PackedMatrix& weights, Range panels, Rows x, size_t r
         .panel_stride = panel_stride,
         .depth = weights.input_count,
         .out = out,
-        .ahead = PackedMatrix::kLookaheadBytes / sizeof(T),
+        .ahead = PackedMatrix::kLookaheadBytes / sizeof(T) / panels_per_block(row_count),
         .ahead_stride = kPanelWidth,
     };
     if (row_count <= kTileRows) {
