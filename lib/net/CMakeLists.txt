@@ -4,5 +4,7 @@ kvsafe_layer(net
   USES kvsafe_base
   PRIVATE OpenSSL::SSL)
 target_include_directories(kvsafe_net SYSTEM PRIVATE ${KVSAFE_ASIO_INCLUDE_DIR})
-# Asio would otherwise make its symbols public, and they could bind to a host's other version.
-target_compile_definitions(kvsafe_net PRIVATE ASIO_DISABLE_VISIBILITY ASIO_NO_DEPRECATED)
+# Asio's public symbols could bind to a host's other version. Its fences add nothing where one
+# thread runs every handler, and ThreadSanitizer cannot compile them.
+target_compile_definitions(kvsafe_net PRIVATE
+  ASIO_DISABLE_VISIBILITY ASIO_DISABLE_FENCED_BLOCK ASIO_NO_DEPRECATED)

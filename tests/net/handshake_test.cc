@@ -2,9 +2,22 @@
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
-#include <sys/resource.h>
+
+#include <atomic>
+#include <cerrno>
 
 #include "tests/net/harness.h"
+
+// The linker sends accept4() here. A real lack of descriptors would break the sanitizers too.
+static std::atomic<bool> out_of_descriptors = false;
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the linker's names.
+extern "C" int __real_accept4(int, sockaddr*, socklen_t*, int);
+extern "C" int __wrap_accept4(int listener, sockaddr* from, socklen_t* size, int flags) {
+  if (!out_of_descriptors) return __real_accept4(listener, from, size, flags);
+  errno = EMFILE;
+  return -1;
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
 namespace kvsafe {
 namespace {
@@ -238,18 +251,14 @@ TEST(Listener, OutOfDescriptorsPausesAndThenGoesOn) {
   listener = must(Listener::open(*loop, "127.0.0.1:0"));
   const UniqueFd waiting = plain_connect(listener->address());
 
-  rlimit original{};
-  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &original), 0);
-  const rlimit none{0, original.rlim_max};
+  out_of_descriptors = true;
   loop.run([&] {
     listener->start([&](const Result<AcceptedSocket>& socket) {
-      setrlimit(RLIMIT_NOFILE, &original);
       if (socket) return accepted.set_value();
       EXPECT_TRUE(is_error(socket, Code::kIo, {"Too many open files"}));
       failures.push_back(loop->now());
-      if (failures.size() < 3) setrlimit(RLIMIT_NOFILE, &none);
+      out_of_descriptors = failures.size() < 3;
     });
-    setrlimit(RLIMIT_NOFILE, &none);
   });
   ASSERT_EQ(accepted.get_future().wait_for(kPatience), std::future_status::ready);
   ASSERT_EQ(failures.size(), 3);
