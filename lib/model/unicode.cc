@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <numeric>
+#include <span>
 #include <vector>
 
 #include "base/invariant.h"
@@ -36,13 +38,20 @@ void append_decomposed(char32_t code_point, CodePoints& segment) {
   segment.insert(segment.end(), parts.begin(), parts.begin() + count);
 }
 
+// A stable counting sort by combining class.
+void sort_marks(std::span<utf8proc_int32_t> run) {
+  std::array<size_t, 256> next{};
+  for (const utf8proc_int32_t mark : run) ++next[combining_class(mark)];
+  std::exclusive_scan(next.begin(), next.end(), next.begin(), size_t{0});
+  const CodePoints unsorted(run.begin(), run.end());
+  for (const utf8proc_int32_t mark : unsorted) run[next[combining_class(mark)]++] = mark;
+}
+
 // utf8proc would do this too, but in time quadratic in a run of marks, which a tenant controls.
 void order_marks(CodePoints& segment) {
   for (auto run = segment.begin(); run != segment.end();) {
     const auto end = std::ranges::find(run + 1, segment.end(), 0, combining_class);
-    if (!std::ranges::is_sorted(run, end, {}, combining_class)) {
-      std::ranges::stable_sort(run, end, {}, combining_class);
-    }
+    if (!std::ranges::is_sorted(run, end, {}, combining_class)) sort_marks({run, end});
     run = end;
   }
 }

@@ -25,7 +25,7 @@ Character last_character(std::string_view text);
 bool is_space(char32_t code_point);
 bool is_word(char32_t code_point);
 
-// Normalization Form C, in O(n log n) time.
+// Normalization Form C, in linear time.
 std::string to_nfc(std::string_view text);
 
 }  // namespace kvsafe
