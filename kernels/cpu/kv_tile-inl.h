@@ -109,12 +109,13 @@ void widen_keys(const T* plane, const TileSlots& slots, const TileSlots& next, s
 template <typename T>
 HWY_NOINLINE void widen_values(const T* plane, const TileSlots& slots, const TileSlots& next,
                                size_t head_size, Rows tile) {
+  const size_t whole = head_size / kLanes * kLanes;
   for (size_t slot = 0; slot < slots.count; ++slot) {
     prefetch_slot(plane, next, slot, head_size);
     const T* value = plane + slots.offsets[slot];
     size_t i = 0;
     HWY_UNROLL(4)
-    for (; i < head_size / kLanes * kLanes; i += kLanes) store(load(value + i), tile[slot] + i);
+    for (; i < whole; i += kLanes) store(load(value + i), tile[slot] + i);
     for (; i < tile.stride; i += kLanes) {
       store(i < head_size ? load(value + i, head_size - i) : splat(0), tile[slot] + i);
     }
