@@ -12,6 +12,10 @@ namespace kvsafe {
 Arrival::Arrival(WritePin pin)
     : reservation_(std::move(pin.reservation_)), region_(reservation_->region()) {}
 
+uint64_t Arrival::size_bytes() const {
+  return reservation_->holding().pool().layout().bytes_in(region_);
+}
+
 Hash128 Arrival::binding() const { return reservation_->holding().binding(); }
 
 Slots Arrival::destination(const Region& part) {

@@ -11,6 +11,8 @@
 
 namespace kvsafe {
 
+using Checksums = std::vector<uint64_t>;
+
 // What a sender vouches for: one checksum for each block of a region, plane by plane.
 struct Manifest {
   // Turns the blocks' digests into checksums, each bound to the request, the plane and the
@@ -23,7 +25,7 @@ struct Manifest {
   Bytes encode() const;
 
   Region region;
-  std::vector<uint64_t> checksums;
+  Checksums checksums;
 };
 
 }  // namespace kvsafe

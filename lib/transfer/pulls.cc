@@ -1,0 +1,187 @@
+#include "transfer/pulls.h"
+
+#include "pool/seal.h"
+#include "transfer/offers.h"
+
+namespace kvsafe {
+namespace {
+
+// A piece is still in the processor's cache when it is hashed.
+constexpr uint64_t kPieceBytes = uint64_t{256} << 10;
+// Fills a fast link, and is all that a cancel or a heartbeat can be queued behind.
+constexpr uint64_t kWindowBytes = uint64_t{4} << 20;
+
+}  // namespace
+
+Pulls::Pulls(const Environment& environment, Peers& peers, Transport& transport,
+             const Layout& layout)
+    : environment_(environment), peers_(peers), transport_(transport), layout_(layout) {
+  peers_.serve(Channel::kPulls, *this);
+}
+
+void Pulls::open(PeerId source, const Ticket& ticket, WritePin into, Progress progress,
+                 Completion<> done) {
+  auto arrival = std::make_shared<Arrival>(std::move(into));
+  std::optional<Error> refusal = closed_;
+  if (pulls_.contains(ticket)) {
+    refusal = {Code::kTicket, "the ticket is already being pulled; make a new one"};
+  } else if (pulls_.size() >= kMaxTransfers) {
+    refusal = make_error(Code::kOverloaded, "the limit of {} pulls is reached", kMaxTransfers);
+  }
+  if (refusal) {
+    arrival.reset();
+    refuse(source, ticket, *refusal);
+    return done(fail(std::move(*refusal)));
+  }
+  tell(source, message::Pull{ticket, arrival->binding(), arrival->region()});
+  pulls_.emplace(ticket, std::make_shared<Pull>(Pull{ticket, source, std::move(arrival),
+                                                     std::move(progress), std::move(done)}));
+}
+
+void Pulls::abort(const Ticket& ticket, const Error& why) {
+  const auto found = pulls_.find(ticket);
+  if (found == pulls_.end()) return;
+  tell(found->second->source, message::End{ticket, fail(why)});
+  end(ticket, fail(why));
+}
+
+void Pulls::refuse(PeerId source, const Ticket& ticket, const Error& why) {
+  // The source would take it for the end of the pull that is running.
+  if (!pulls_.contains(ticket)) tell(source, message::End{ticket, fail(why)});
+}
+
+void Pulls::close(const Error& why) {
+  closed_ = why;
+  while (!pulls_.empty()) abort(pulls_.begin()->first, why);
+}
+
+Status Pulls::on_frame(PeerId peer, Frame frame) {
+  KVSAFE_ASSIGN(const message::Any any, message::decode(frame.body));
+  if (const auto* offered = std::get_if<message::Offered>(&any)) {
+    on_offered(peer, *offered);
+  } else if (const auto* ending = std::get_if<message::End>(&any)) {
+    on_end(peer, *ending);
+  } else {
+    return unexpected_message();
+  }
+  return {};
+}
+
+void Pulls::on_peer_down(PeerId peer, const Error& why) {
+  lanes_.erase(peer);
+  std::vector<Ticket> lost;
+  for (const auto& [ticket, pull] : pulls_) {
+    if (pull->source == peer) lost.push_back(ticket);
+  }
+  for (const Ticket& ticket : lost) end(ticket, fail(why));
+}
+
+void Pulls::on_offered(PeerId peer, const message::Offered& offered) {
+  const auto found = pulls_.find(offered.ticket);
+  if (found == pulls_.end() || found->second->source != peer) return;
+  Pull& pull = *found->second;
+  if (pull.offered_all || !is_whole_blocks(layout_, offered.region, pull.arrival->region()) ||
+      pull.offered.overlaps(offered.region)) {
+    return abort(pull.ticket,
+                 make_error(Code::kIntegrity, "{} were offered twice, or are not blocks of {}",
+                            describe(offered.region), describe(pull.arrival->region())));
+  }
+  pull.offered.add(offered.region);
+  pull.offered_all = offered.last;
+  if (pull.unread.empty()) lanes_[peer].turns.emplace_back(found->second);
+  pull.unread.emplace_back(layout_, offered.region, kPieceBytes);
+  fill_window(peer);
+}
+
+void Pulls::on_end(PeerId peer, const message::End& ending) {
+  const auto found = pulls_.find(ending.ticket);
+  if (found == pulls_.end() || found->second->source != peer) return;
+  if (ending.result) {
+    return abort(ending.ticket, {Code::kIntegrity,
+                                 "the sender reported success, but the KV has "
+                                 "not all arrived and been verified"});
+  }
+  end(ending.ticket, fail(within("the source ended the transfer", ending.result.error())));
+}
+
+void Pulls::fill_window(PeerId source) {
+  Lane& lane = lanes_.at(source);
+  while (lane.bytes_in_flight < kWindowBytes && !lane.turns.empty()) {
+    const auto pull = lane.turns.front().lock();
+    lane.turns.pop_front();
+    if (!pull) continue;
+    read_piece(pull, lane);
+    if (!pull->unread.empty()) lane.turns.emplace_back(pull);
+  }
+}
+
+void Pulls::read_piece(const std::shared_ptr<Pull>& pull, Lane& lane) {
+  const Region piece = pull->unread.front().take();
+  if (pull->unread.front().empty()) pull->unread.pop_front();
+  lane.bytes_in_flight += layout_.bytes_in(piece);
+  if (pull->pieces_in_flight++ == 0) watch_source(*pull);
+  transport_.read(
+      pull->source, pull->ticket, pull->arrival->destination(piece),
+      [this, ref = PullRef(pull), source = pull->source, piece](Result<Checksums> checksums) {
+        on_read(ref, piece, std::move(checksums));
+        if (const auto found = lanes_.find(source); found != lanes_.end()) {
+          found->second.bytes_in_flight -= layout_.bytes_in(piece);
+          fill_window(source);
+        }
+      });
+}
+
+void Pulls::on_read(const PullRef& ref, const Region& piece, Result<Checksums> checksums) {
+  Pull* pull = ref.lock().get();
+  if (!pull) return;
+  if (!checksums) return abort(pull->ticket, checksums.error());
+  pull->arrival->verify({piece, std::move(*checksums)}, nullptr,
+                        environment_.loop.completion(
+                            [this, ref, size_bytes = layout_.bytes_in(piece)](
+                                const Status& verdict) { on_verified(ref, size_bytes, verdict); }));
+}
+
+void Pulls::on_verified(const PullRef& ref, uint64_t size_bytes, const Status& verdict) {
+  Pull* pull = ref.lock().get();
+  if (!pull) return;
+  if (!verdict) return abort(pull->ticket, verdict.error());
+  bytes_verified_ += size_bytes;
+  pull->verified_bytes += size_bytes;
+  --pull->pieces_in_flight;
+  watch_source(*pull);
+  pull->progress(pull->verified_bytes, pull->arrival->size_bytes());
+  commit_if_complete(*pull);
+}
+
+// A source that has been asked for nothing is not at fault: it may still be computing.
+void Pulls::watch_source(Pull& pull) {
+  pull.stall.reset();
+  if (pull.pieces_in_flight == 0) return;
+  pull.stall =
+      environment_.loop.after(environment_.timeouts.transfer, [this, ticket = pull.ticket] {
+        abort(ticket, make_error(Code::kDeadline, "the source answered no read for {} ms",
+                                 to_ms(environment_.timeouts.transfer)));
+      });
+}
+
+void Pulls::commit_if_complete(Pull& pull) {
+  if (!pull.offered_all || !pull.unread.empty() || pull.pieces_in_flight > 0) return;
+  Status result = pull.arrival->commit();
+  tell(pull.source, message::End{pull.ticket, result});
+  end(pull.ticket, std::move(result));
+}
+
+void Pulls::tell(PeerId source, const message::Any& message) {
+  peers_.send(source, Channel::kOffers, encode(message));
+}
+
+void Pulls::end(Ticket ticket, Status result) {
+  auto entry = pulls_.extract(ticket);
+  if (!entry) return;
+  if (entry.mapped()->pieces_in_flight > 0) transport_.fence(ticket);
+  const Completion<> done = std::move(entry.mapped()->done);
+  entry = {};  // Drops our pin before anyone hears of the end. Reads in flight have their own.
+  done(std::move(result));
+}
+
+}  // namespace kvsafe

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "pool/pool.h"
+#include "transfer/offers.h"
+#include "transfer/peers.h"
+#include "transfer/pulls.h"
+#include "transfer/stream_transport.h"
+
+namespace kvsafe {
+
+// The whole transfer protocol for one pool, which outlives it.
+struct Transfers {
+  Transfers(const Environment& environment, Pool& pool, Identity identity)
+      : peers(environment, std::move(identity)),
+        offers(environment, peers, pool.layout()),
+        stream(environment.loop, peers, offers, pool.memory()),
+        pulls(environment, peers, stream, pool.layout()) {}
+
+  void close(const Error& why) {
+    pulls.close(why);
+    offers.close(why);
+    peers.close(why);
+  }
+
+  Peers peers;
+  Offers offers;
+  StreamTransport stream;
+  Pulls pulls;
+};
+
+}  // namespace kvsafe
