@@ -1,0 +1,3 @@
+kvsafe_layer(prefill
+  SOURCES prefill_scheduler.cc
+  USES kvsafe_serving)

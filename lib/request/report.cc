@@ -28,16 +28,16 @@ State state_after_failure(State state, Code reason) {
 }
 
 void Report::accept() {
-  listener_in(State::kPending).on_accepted();
+  recipient_in(State::kPending).on_accepted();
   state_ = State::kAccepted;
 }
 
 void Report::progress(uint64_t done, uint64_t total) {
-  listener_in(State::kAccepted).on_progress(done, total);
+  recipient_in(State::kAccepted).on_progress(done, total);
 }
 
 Status Report::token(Token token, float logprob, std::span<const float> logits) {
-  return listener_in(State::kAccepted).on_token(token, logprob, logits);
+  return recipient_in(State::kAccepted).on_token(token, logprob, logits);
 }
 
 void Report::finish(Code reason, std::string message) && {
@@ -49,19 +49,19 @@ void Report::fail(const Error& why) && {
   end(state_after_failure(state_, why.code), why.code, why.message);
 }
 
-Listener& Report::listener_in(State state) const {
-  invariant(listener_ && state_ == state, "a request's events follow its states");
-  return *listener_;
+Recipient& Report::recipient_in(State state) const {
+  invariant(recipient_ && state_ == state, "a request's events follow its states");
+  return *recipient_;
 }
 
 void Report::end(State state, Code reason, std::string message) {
-  const auto listener = std::move(listener_);
-  invariant(listener != nullptr, "a request ends once");
+  const auto recipient = std::move(recipient_);
+  invariant(recipient != nullptr, "a request ends once");
   tally_->finished += state == State::kFinished;
   tally_->rejected += state == State::kRejected;
   tally_->failed += state == State::kFailed;
   tally_->cancelled += state == State::kCancelled;
-  listener->on_end({state, reason, std::move(message), kv_bytes_verified_});
+  recipient->on_end({state, reason, std::move(message), kv_bytes_verified_});
 }
 
 }  // namespace kvsafe

@@ -32,9 +32,9 @@ struct Outcome {
 };
 
 // Whoever waits for a request: the host, or the decode node that asked for a prefill.
-class Listener {
+class Recipient {
  public:
-  virtual ~Listener() = default;
+  virtual ~Recipient() = default;
   virtual void on_accepted() = 0;
   virtual void on_progress(uint64_t /*done*/, uint64_t /*total*/) {}
   // A failure here fails the request.
@@ -56,8 +56,8 @@ struct Tally {
 // state follows from the history, so a caller cannot pick the wrong one.
 class Report {
  public:
-  Report(std::unique_ptr<Listener> listener, Tally& tally)
-      : listener_(std::move(listener)), tally_(&tally) {}
+  Report(std::unique_ptr<Recipient> recipient, Tally& tally)
+      : recipient_(std::move(recipient)), tally_(&tally) {}
 
   void accept();
   void progress(uint64_t done, uint64_t total);
@@ -68,10 +68,10 @@ class Report {
   void fail(const Error& why) &&;
 
  private:
-  Listener& listener_in(State state) const;
+  Recipient& recipient_in(State state) const;
   void end(State state, Code reason, std::string message);
 
-  std::unique_ptr<Listener> listener_;
+  std::unique_ptr<Recipient> recipient_;
   Tally* tally_;
   State state_ = State::kPending;
   uint64_t kv_bytes_verified_ = 0;

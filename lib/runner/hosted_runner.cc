@@ -25,7 +25,7 @@ HostedRunner::~HostedRunner() {
   }
   wake_.notify_one();
   if (thread_.joinable()) thread_.join();
-  if (table_.release) table_.release(table_.context);
+  if (owned_ && table_.release) table_.release(table_.context);
   // Without a `release` nothing proves that a started step has stopped, so it keeps its pins
   // until the host completes it.
   if (table_.release || next_) HandleTable<PendingStep>::instance().take(last_submitted_.id);

@@ -23,20 +23,21 @@ class HostedRunner final : public Runner {
   // Waits for the kernels to stop. Only then are the last step's pins dropped.
   ~HostedRunner() override;
 
-  // Leaves `release` uncalled: a table stays the host's if its node fails to start.
-  void disown() { table_.release = nullptr; }
+  // From now on the destructor calls `release`. A host keeps its table if its node fails to start.
+  void take_ownership() { owned_ = true; }
 
   // Attaches the table and starts the thread. `setup` outlives this runner.
   Status start(const kvsafe_runner_setup& setup);
 
   void submit(const kvsafe_step& step, Completion<> done) override;
 
-  bool in_runner_thread() const { return std::this_thread::get_id() == thread_.get_id(); }
+  std::thread::id thread_id() const { return thread_.get_id(); }
 
  private:
   void run();
 
   kvsafe_runner table_;
+  bool owned_ = false;
   std::thread thread_;
 
   std::mutex mutex_;

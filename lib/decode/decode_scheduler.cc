@@ -1,0 +1,169 @@
+#include "decode/decode_scheduler.h"
+
+#include <algorithm>
+
+namespace kvsafe {
+
+DecodeScheduler::DecodeScheduler(const Environment& environment, const ServingSettings& settings,
+                                 Pool& pool, Runner& runner, Transfers* transfers)
+    : environment_(environment),
+      settings_(settings),
+      limits_(pool.limits()),
+      gate_(limits_, settings.vocab_size, settings.max_requests),
+      line_(environment.loop, pool, settings.max_running),
+      batcher_(environment.loop, runner, settings, *this) {
+  Handoffs::Observer& observer = *this;
+  if (transfers) handoffs_.emplace(environment.loop, *transfers, observer);
+}
+
+Result<PrefillId> DecodeScheduler::add_prefill(const std::string& address) {
+  if (!handoffs_) {
+    return fail(Code::kInvalidState, "the node has no network; give it one with a key file");
+  }
+  return handoffs_->fleet().add(address);
+}
+
+void DecodeScheduler::submit(RequestId id, Prompt prompt, const GenerateOptions& options,
+                             std::unique_ptr<Recipient> recipient) {
+  Report report(std::move(recipient), tally_);
+  const Result<PrefillId> prefill = resolve(options.prefill);
+  if (!prefill) return std::move(report).fail(prefill.error());
+  GenerateOptions resolved = options;
+  resolved.prefill = *prefill;
+  std::visit(Match{[&](const Rejected& rejected) { std::move(report).fail(rejected.why); },
+                   [&](Accepted&& accepted) {
+                     enter(id, std::move(accepted), resolved, std::move(report));
+                   }},
+             gate_.admit(std::move(prompt), requests_.size()));
+}
+
+void DecodeScheduler::cancel(RequestId id) {
+  on_failed(id, {Code::kCancelled, "the request was cancelled"});
+}
+
+void DecodeScheduler::fail_all(const Error& why) {
+  while (!requests_.empty()) on_failed(requests_.begin()->first, why);
+}
+
+Result<PrefillId> DecodeScheduler::resolve(PrefillId wanted) {
+  const size_t known = handoffs_ ? handoffs_->fleet().size() : 0;
+  if (wanted == PrefillId::kAny && known == 0) return PrefillId::kLocal;
+  if (wanted != PrefillId::kLocal && static_cast<size_t>(wanted) > known) {
+    return fail(Code::kInvalidArgument, "prefill node {} is not one of the {} that were added",
+                static_cast<size_t>(wanted), known);
+  }
+  return wanted;
+}
+
+void DecodeScheduler::enter(RequestId id, Accepted accepted, const GenerateOptions& options,
+                            Report report) {
+  auto prompt = accepted.prompt();
+  Request& request = requests_
+                         .emplace(id, Request{std::move(report), options,
+                                              Sampler(options.temperature, options.seed),
+                                              Asking{std::move(accepted)}})
+                         .first->second;
+  // The last token is never fed back, so even a prompt that fills the context yields one.
+  request.options.max_tokens =
+      std::min(options.max_tokens, limits_.max_positions() - prompt->tokens.size() + 1);
+  if (const auto timeout = options.timeout) {
+    request.deadline = environment_.loop.after(*timeout, [this, id, timeout] {
+      on_failed(id, make_error(Code::kDeadline, "the request did not end within its {} ms",
+                               to_ms(*timeout)));
+    });
+  }
+  if (options.prefill == PrefillId::kLocal) return on_agreed(id);
+  handoffs_->ask(id, options.prefill, std::move(prompt));
+}
+
+void DecodeScheduler::on_agreed(RequestId id) {
+  Request& request = requests_.at(id);
+  Accepted accepted = std::move(std::get<Asking>(request.stage).accepted);
+  request.stage = InLine{};
+  request.report.accept();
+  const uint64_t position_count = accepted.prompt()->tokens.size() + request.options.max_tokens - 1;
+  line_.join(id, std::move(accepted), position_count,
+             [this, id](Lease lease) { on_granted(id, std::move(lease)); });
+}
+
+void DecodeScheduler::on_granted(RequestId id, Lease lease) {
+  Request& request = requests_.at(id);
+  const Range remote = handoff::prefilled_positions(lease.prompt());
+  if (request.options.prefill == PrefillId::kLocal || remote.empty()) {
+    return run(id, std::move(lease), 0);
+  }
+  WritePin into = lease.begin_write(lease.pool().layout().all_planes(remote)).value();
+  request.stage = Receiving{std::move(lease)};
+  handoffs_->start(id, std::move(into));
+}
+
+void DecodeScheduler::on_pulled(RequestId id, uint64_t verified_bytes, uint64_t total_bytes) {
+  Request& request = requests_.at(id);
+  const Prompt& prompt = std::get<Receiving>(request.stage).lease.prompt();
+  const double share = static_cast<double>(verified_bytes) / static_cast<double>(total_bytes);
+  const auto remote_count = static_cast<double>(handoff::prefilled_positions(prompt).size());
+  request.report.set_kv_bytes_verified(verified_bytes);
+  request.report.progress(static_cast<uint64_t>(share * remote_count), prompt.tokens.size());
+}
+
+void DecodeScheduler::on_arrived(RequestId id) {
+  Lease lease = std::move(std::get<Receiving>(requests_.at(id).stage).lease);
+  const uint64_t position = handoff::prefilled_positions(lease.prompt()).end;
+  run(id, std::move(lease), position);
+}
+
+void DecodeScheduler::run(RequestId id, Lease lease, uint64_t position) {
+  Lease& held = requests_.at(id).stage.emplace<Running>(Running{std::move(lease)}).lease;
+  batcher_.compute(id, held, position, std::span(held.prompt().tokens).subspan(position),
+                   Batcher::Want::kLogits);
+}
+
+void DecodeScheduler::on_computed(RequestId id, uint64_t computed_end,
+                                  std::span<const float> logits) {
+  Request& request = requests_.at(id);
+  const uint64_t prompt_count = std::get<Running>(request.stage).lease.prompt().tokens.size();
+  if (computed_end <= prompt_count) request.report.progress(computed_end, prompt_count);
+  if (logits.empty()) return;
+  if (const Status status = generate(id, computed_end, logits); !status) {
+    on_failed(id, status.error());
+  }
+}
+
+Status DecodeScheduler::generate(RequestId id, uint64_t position, std::span<const float> logits) {
+  Request& request = requests_.at(id);
+  auto& running = std::get<Running>(request.stage);
+  KVSAFE_ASSIGN(const Sample sample, request.sampler.next(logits));
+  KVSAFE_TRY(request.report.token(sample.token, sample.logprob, logits));
+  running.last_token = sample.token;
+
+  if (!request.options.ignore_eos && std::ranges::count(settings_.stop_tokens, sample.token) > 0) {
+    retire(id).finish(Code::kStop, "the model produced a stop token");
+  } else if (const uint64_t count = ++running.generated_count;
+             count == request.options.max_tokens) {
+    retire(id).finish(Code::kLength, position == limits_.max_positions()
+                                         ? fmt::format("the context of {} tokens is full", position)
+                                         : fmt::format("max_tokens of {} was reached", count));
+  } else {
+    batcher_.compute(id, running.lease, position, std::span(&running.last_token, 1),
+                     Batcher::Want::kLogits);
+  }
+  return {};
+}
+
+void DecodeScheduler::on_failed(RequestId id, const Error& why) {
+  if (!requests_.contains(id)) return;
+  if (why.code == Code::kOwnership || why.code == Code::kIntegrity) {
+    environment_.log.error("a guard stopped a request: {}", why.message);
+  }
+  if (handoffs_) handoffs_->abandon(id, why);
+  retire(id).fail(why);
+}
+
+// The lease ends here, before the host hears of the end.
+Report DecodeScheduler::retire(RequestId id) {
+  batcher_.remove(id);
+  line_.leave(id);
+  return std::move(requests_.extract(id).mapped().report);
+}
+
+}  // namespace kvsafe

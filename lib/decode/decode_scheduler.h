@@ -1,0 +1,92 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <variant>
+
+#include "decode/handoffs.h"
+#include "decode/sampler.h"
+#include "serving/batcher.h"
+#include "serving/scheduler.h"
+#include "serving/waiting_line.h"
+
+namespace kvsafe {
+
+struct GenerateOptions {
+  uint64_t max_tokens = UINT64_MAX;
+  float temperature = 0;
+  uint64_t seed = 0;
+  bool ignore_eos = false;
+  std::optional<Duration> timeout;
+  PrefillId prefill = PrefillId::kAny;
+};
+
+// Takes a host's requests from admission to their last token.
+class DecodeScheduler final : public Scheduler,
+                              private Batcher::Observer,
+                              private Handoffs::Observer {
+ public:
+  // `transfers` is null for a node that works alone.
+  DecodeScheduler(const Environment& environment, const ServingSettings& settings, Pool& pool,
+                  Runner& runner, Transfers* transfers);
+
+  Result<PrefillId> add_prefill(const std::string& address);
+
+  void submit(RequestId id, Prompt prompt, const GenerateOptions& options,
+              std::unique_ptr<Recipient> recipient);
+  void cancel(RequestId id);
+
+  void close(const Error& why) override { gate_.close(why); }
+  void fail_all(const Error& why) override;
+  uint64_t active_count() const override { return requests_.size(); }
+  const Tally& tally() const override { return tally_; }
+
+ private:
+  // Admitted here, and waiting for a prefill node to admit it too.
+  struct Asking {
+    Accepted accepted;
+  };
+  struct InLine {};
+  struct Receiving {
+    Lease lease;
+  };
+  struct Running {
+    Lease lease;
+    uint64_t generated_count = 0;
+    Token last_token = 0;
+  };
+
+  struct Request {
+    Report report;
+    GenerateOptions options;
+    Sampler sampler;
+    std::variant<Asking, InLine, Receiving, Running> stage;
+    Timer deadline;
+  };
+
+  void on_agreed(RequestId id) override;
+  void on_pulled(RequestId id, uint64_t verified_bytes, uint64_t total_bytes) override;
+  void on_arrived(RequestId id) override;
+  void on_computed(RequestId id, uint64_t computed_end, std::span<const float> logits) override;
+  void on_failed(RequestId id, const Error& why) override;
+
+  Result<PrefillId> resolve(PrefillId wanted);
+  void enter(RequestId id, Accepted accepted, const GenerateOptions& options, Report report);
+  void on_granted(RequestId id, Lease lease);
+  void run(RequestId id, Lease lease, uint64_t position);
+  Status generate(RequestId id, uint64_t position, std::span<const float> logits);
+  Report retire(RequestId id);
+
+  Environment environment_;
+  const ServingSettings& settings_;
+  const Limits& limits_;
+  Gate gate_;
+  WaitingLine line_;
+  Batcher batcher_;
+  std::optional<Handoffs> handoffs_;
+  Tally tally_;
+  std::map<RequestId, Request> requests_;
+};
+
+}  // namespace kvsafe

@@ -1,0 +1,78 @@
+#include "serving/messages.h"
+
+#include "serving/wire_generated.h"
+#include "transfer/flat.h"
+
+namespace kvsafe::handoff {
+namespace {
+
+namespace wire = serving_wire;
+using flat::Builder;
+
+auto write(Builder& builder, const Ask& ask) {
+  const auto tenant = builder.CreateString(ask.prompt.scope.tenant);
+  const auto adapter = builder.CreateString(ask.prompt.scope.adapter);
+  const auto salt = builder.CreateString(ask.prompt.scope.salt);
+  return wire::CreateAsk(builder, tenant, adapter, salt, builder.CreateVector(ask.prompt.tokens));
+}
+
+auto write(Builder& builder, const Agreed& /*agreed*/) { return wire::CreateAgreed(builder); }
+
+auto write(Builder& builder, const Start& /*start*/) { return wire::CreateStart(builder); }
+
+auto write(Builder& builder, const Ready& ready) {
+  return wire::CreateReady(builder, flat::write(builder, ready.ticket));
+}
+
+auto write(Builder& builder, const Abort& abort) {
+  return wire::CreateAbortDirect(builder, static_cast<int32_t>(abort.why.code),
+                                 abort.why.message.c_str());
+}
+
+template <typename Table>
+Bytes wrap(Builder& builder, RequestId request, flatbuffers::Offset<Table> body) {
+  return flat::finish(builder,
+                      wire::CreateEnvelope(builder, static_cast<uint64_t>(request),
+                                           wire::BodyTraits<Table>::enum_value, body.Union()));
+}
+
+}  // namespace
+
+Bytes encode(const Message& message) {
+  Builder builder;
+  return std::visit(
+      [&](const auto& body) { return wrap(builder, message.request, write(builder, body)); },
+      message.body);
+}
+
+Result<Message> decode(ByteView body) {
+  KVSAFE_ASSIGN(const wire::Envelope* envelope, flat::open<wire::Envelope>(body));
+  const RequestId request{envelope->request()};
+  switch (envelope->body_type()) {
+    case wire::Body::Ask: {
+      const wire::Ask& ask = *envelope->body_as_Ask();
+      KVSAFE_ASSIGN(Scope scope,
+                    Scope::make(ask.tenant()->string_view(), ask.adapter()->string_view(),
+                                ask.salt()->string_view()));
+      return Message{request, Ask{{std::move(scope), flat::read_vector(*ask.tokens())}}};
+    }
+    case wire::Body::Agreed:
+      return Message{request, Agreed{}};
+    case wire::Body::Start:
+      return Message{request, Start{}};
+    case wire::Body::Ready: {
+      KVSAFE_ASSIGN(const Ticket ticket, flat::read_ticket(*envelope->body_as_Ready()->ticket()));
+      return Message{request, Ready{ticket}};
+    }
+    case wire::Body::Abort: {
+      const wire::Abort& abort = *envelope->body_as_Abort();
+      return Message{request, Abort{flat::read_error(abort.code(), *abort.message())}};
+    }
+    case wire::Body::NONE:
+      break;
+  }
+  return fail(Code::kProtocol, "a hand-off message of type {} is not one that we know",
+              static_cast<int>(envelope->body_type()));
+}
+
+}  // namespace kvsafe::handoff

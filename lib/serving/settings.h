@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/types.h"
+
+namespace kvsafe {
+
+// What a scheduler knows of its model, and how much it takes on.
+struct ServingSettings {
+  uint64_t vocab_size = 0;
+  std::vector<Token> stop_tokens;
+
+  uint64_t chunk_tokens = 512;  // Prompt tokens in a step. Generated ones ride beside them.
+  uint64_t max_running = 256;   // Requests that hold pages.
+  uint64_t max_requests = 4096;
+
+  uint64_t max_step_tokens() const { return chunk_tokens + max_running; }
+};
+
+}  // namespace kvsafe
