@@ -1,0 +1,20 @@
+add_library(kvsafe SHARED
+  arguments.cc common_api.cc entry.cc handles.cc node_api.cc pool_api.cc request_api.cc seal_api.cc
+  tokenizer_api.cc transfer_api.cc)
+add_library(kvsafe::kvsafe ALIAS kvsafe)
+
+target_link_libraries(kvsafe PRIVATE kvsafe_node)
+target_include_directories(kvsafe PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_definitions(kvsafe PRIVATE KVSAFE_VERSION_TEXT="${PROJECT_VERSION}")
+
+# Without the script, libstdc++'s templates would be exported, and dlclose() would not unload us.
+set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/kvsafe.map)
+target_link_options(kvsafe PRIVATE LINKER:--version-script=${version_script})
+if(NOT KVSAFE_SANITIZE)
+  target_link_options(kvsafe PRIVATE LINKER:--no-undefined)
+endif()
+set_target_properties(kvsafe PROPERTIES
+  SOVERSION 1 VERSION 1.${PROJECT_VERSION_MINOR}.${PROJECT_VERSION_PATCH}
+  LINK_DEPENDS ${version_script})

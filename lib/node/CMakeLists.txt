@@ -1,0 +1,7 @@
+kvsafe_layer(machine
+  SOURCES machine.cc
+  USES kvsafe_decode kvsafe_prefill)
+
+kvsafe_layer(node
+  SOURCES endpoint.cc event_queue.cc host_recipient.cc node.cc shell.cc
+  USES kvsafe_machine kvsafe_model kvsafe_net kvsafe_runner)

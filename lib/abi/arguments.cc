@@ -1,0 +1,54 @@
+#include "abi/arguments.h"
+
+namespace kvsafe::abi {
+
+Result<Prompt> read_prompt(kvsafe_scope scope, const uint32_t* tokens, size_t token_count) {
+  KVSAFE_ASSIGN(const auto given, read_array(tokens, token_count, kMaxContextTokens, "tokens"));
+  Prompt prompt{{}, {given.begin(), given.end()}};
+  if (scope.id != 0) {
+    KVSAFE_ASSIGN(const auto found, find(scope));
+    prompt.scope = *found;
+  }
+  return prompt;
+}
+
+// A range that wraps round comes out empty, which every user of a region refuses.
+Result<Region> read_region(const kvsafe_region* region, const Lease& lease) {
+  KVSAFE_ASSIGN(const kvsafe_region given, read_optional_struct(region, "kvsafe_region"));
+  const auto range = [](uint64_t first, uint64_t count, uint64_t default_end) {
+    return Range{first, count == 0 ? default_end : first + count};
+  };
+  return Region{range(given.first_plane, given.plane_count, lease.pool().layout().planes().size()),
+                range(given.first_position, given.position_count, lease.prompt().tokens.size())};
+}
+
+Result<NetworkSettings> read_network(const kvsafe_network_config* config) {
+  KVSAFE_ASSIGN(const kvsafe_network_config given, read_struct(config, "kvsafe_network_config"));
+  NetworkSettings settings;
+  KVSAFE_ASSIGN(settings.key_file, read_required_string(given.key_file, kMaxPathBytes, "key_file"));
+  KVSAFE_ASSIGN(settings.listen_address,
+                read_string(given.listen_address, kMaxAddressBytes, "listen_address"));
+  KVSAFE_ASSIGN(const auto transport, read_string(given.transport, kMaxAddressBytes, "transport"));
+  if (!transport.empty() && transport != "auto" && transport != "tcp") {
+    return fail(Code::kUnsupported, "this library has no transport \"{}\"; use auto or tcp",
+                transport);
+  }
+  Timeouts& timeouts = settings.timeouts;
+  if (given.peer_timeout_ms != 0) timeouts.peer = std::chrono::milliseconds(given.peer_timeout_ms);
+  if (given.transfer_timeout_ms != 0) {
+    timeouts.transfer = std::chrono::milliseconds(given.transfer_timeout_ms);
+  }
+  if (timeouts.peer < Timeouts::kShortestPeer) {
+    return fail(Code::kInvalidArgument, "peer_timeout_ms is {}, but must be at least {}",
+                given.peer_timeout_ms, to_ms(Timeouts::kShortestPeer));
+  }
+  return settings;
+}
+
+Result<std::shared_ptr<Operation>> begin_operation(kvsafe_queue queue, uint64_t user_data,
+                                                   State state) {
+  KVSAFE_ASSIGN(auto found, find(queue));
+  return Operation::create(std::move(found), user_data, state);
+}
+
+}  // namespace kvsafe::abi

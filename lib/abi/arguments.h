@@ -1,0 +1,25 @@
+#pragma once
+
+// Arguments that both layers take.
+
+#include <memory>
+
+#include "abi/handles.h"
+
+namespace kvsafe::abi {
+
+inline constexpr size_t kMaxAddressBytes = 512;
+
+// Zero is the ABI's way to ask for the default.
+template <typename T>
+std::optional<T> if_set(T value) {
+  return value == 0 ? std::nullopt : std::optional(value);
+}
+
+Result<Prompt> read_prompt(kvsafe_scope scope, const uint32_t* tokens, size_t token_count);
+Result<Region> read_region(const kvsafe_region* region, const Lease& lease);
+Result<NetworkSettings> read_network(const kvsafe_network_config* config);
+Result<std::shared_ptr<Operation>> begin_operation(kvsafe_queue queue, uint64_t user_data,
+                                                   State state = State::kAccepted);
+
+}  // namespace kvsafe::abi

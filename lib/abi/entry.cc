@@ -1,0 +1,39 @@
+#include "abi/entry.h"
+
+#include <cstring>
+
+#include "base/utf8.h"
+
+namespace kvsafe::abi {
+
+kvsafe_code report(const Error& failure, kvsafe_error* error) noexcept {
+  const auto code = static_cast<kvsafe_code>(failure.code);
+  if (error && error->struct_size >= sizeof *error && error->struct_size <= kMaxStructBytes) {
+    kvsafe_error filled{.code = code, .retryable = is_retryable(failure.code)};
+    copy_text(failure.message, filled.message);
+    write_struct_bytes(&filled, sizeof filled, error, error->struct_size);
+  }
+  return code;
+}
+
+size_t copy_text(std::string_view text, std::span<char> buffer) noexcept {
+  text = utf8_prefix(text, buffer.size() - 1);
+  *std::ranges::copy(text, buffer.begin()).out = '\0';
+  return text.size();
+}
+
+Result<std::string> read_required_string(const char* text, size_t max_bytes, const char* name) {
+  if (!text || *text == '\0') return fail(Code::kInvalidArgument, "{} is null or empty", name);
+  return read_string(text, max_bytes, name);
+}
+
+std::string read_message(const char* text) {
+  return text ? utf8_repaired({text, strnlen(text, KVSAFE_MESSAGE_SIZE)}) : "";
+}
+
+Result<bool> read_flag(uint64_t value, const char* name) {
+  if (value > 1) return fail(Code::kInvalidArgument, "{} is {}, but must be 0 or 1", name, value);
+  return value == 1;
+}
+
+}  // namespace kvsafe::abi

@@ -1,0 +1,72 @@
+#pragma once
+
+// What every entry point does: keep exceptions in, check pointers, and copy results out.
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <string_view>
+
+#include "base/result.h"
+#include "base/sized_struct.h"
+
+namespace kvsafe::abi {
+
+inline constexpr size_t kMaxPathBytes = 4096;
+
+// Fills the caller's struct, if it gave a usable one, and returns the code.
+kvsafe_code report(const Error& failure, kvsafe_error* error) noexcept;
+
+// Runs the body of an entry point, which gives a Status.
+template <typename Body>
+kvsafe_code enter(kvsafe_error* error, Body body) noexcept {
+  try {
+    const Status status = body();
+    return status ? KVSAFE_OK : report(status.error(), error);
+  } catch (...) {
+    return report(current_exception_error(), error);
+  }
+}
+
+// Cuts between characters, and ends with a NUL. Returns the bytes copied.
+size_t copy_text(std::string_view text, std::span<char> buffer) noexcept;
+
+inline Status require(const void* pointer, const char* name) {
+  if (pointer) return {};
+  return fail(Code::kInvalidArgument, "{} is null", name);
+}
+
+template <typename T>
+Result<std::span<const T>> read_array(const T* values, size_t count, size_t max_count,
+                                      const char* name) {
+  if (count > max_count) {
+    return fail(Code::kInvalidArgument, "{} has {} elements, but the limit is {}", name, count,
+                max_count);
+  }
+  if (count > 0) KVSAFE_TRY(require(values, name));
+  return std::span(values, count);
+}
+
+// For a string that must be there.
+Result<std::string> read_required_string(const char* text, size_t max_bytes, const char* name);
+
+// A host's own words for a failure, cut to size and made valid. Null gives none.
+std::string read_message(const char* text);
+
+Result<bool> read_flag(uint64_t value, const char* name);
+
+template <typename Values>
+Status write_array(const Values& values, typename Values::value_type* buffer, size_t capacity,
+                   size_t* count) {
+  KVSAFE_TRY(require(count, "the pointer for the count"));
+  *count = values.size();
+  if (values.size() > capacity) {
+    return fail(Code::kBufferTooSmall, "the buffer holds {} elements, but {} are needed", capacity,
+                values.size());
+  }
+  if (!values.empty()) KVSAFE_TRY(require(buffer, "the buffer"));
+  std::ranges::copy(values, buffer);
+  return {};
+}
+
+}  // namespace kvsafe::abi

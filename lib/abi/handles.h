@@ -1,0 +1,137 @@
+#pragma once
+
+// What each of the ABI's handles stands for.
+
+#include <memory>
+#include <mutex>
+#include <variant>
+
+#include "abi/entry.h"
+#include "base/handle_table.h"
+#include "node/endpoint.h"
+#include "node/host_recipient.h"
+#include "node/node.h"
+
+namespace kvsafe::abi {
+
+struct RequestEntry {
+  std::weak_ptr<Node> node;
+  RequestId id;
+  std::shared_ptr<KeptLogits> logits;
+};
+
+using PinEntry = std::variant<Pin, WritePin>;
+
+// Filled in when its digests are ready.
+class SealEntry {
+ public:
+  void set(std::shared_ptr<const Seal> seal);
+  Result<std::shared_ptr<const Seal>> get() const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Seal> seal_;
+};
+
+struct TransferEntry {
+  std::weak_ptr<Endpoint> endpoint;
+  Endpoint::Transfer transfer;
+};
+
+template <typename T>
+struct Kind {
+  using Object = T;
+  const char* name;
+};
+
+constexpr Kind<EventQueue> kind_of(kvsafe_queue /*handle*/) { return {"queue"}; }
+constexpr Kind<const Scope> kind_of(kvsafe_scope /*handle*/) { return {"scope"}; }
+constexpr Kind<const Tokenizer> kind_of(kvsafe_tokenizer /*handle*/) { return {"tokenizer"}; }
+constexpr Kind<Node> kind_of(kvsafe_node /*handle*/) { return {"node"}; }
+constexpr Kind<RequestEntry> kind_of(kvsafe_request /*handle*/) { return {"request"}; }
+constexpr Kind<Pool> kind_of(kvsafe_pool /*handle*/) { return {"pool"}; }
+constexpr Kind<Lease> kind_of(kvsafe_lease /*handle*/) { return {"lease"}; }
+constexpr Kind<PinEntry> kind_of(kvsafe_pin /*handle*/) { return {"pin"}; }
+constexpr Kind<SealEntry> kind_of(kvsafe_seal /*handle*/) { return {"seal"}; }
+constexpr Kind<Endpoint> kind_of(kvsafe_endpoint /*handle*/) { return {"endpoint"}; }
+constexpr Kind<TransferEntry> kind_of(kvsafe_transfer /*handle*/) { return {"transfer"}; }
+
+template <typename Handle>
+using ObjectOf = typename decltype(kind_of(Handle{}))::Object;
+template <typename Handle>
+using Shared = std::shared_ptr<ObjectOf<Handle>>;
+
+template <typename Handle>
+HandleTable<ObjectOf<Handle>>& table_of(Handle /*handle*/) {
+  return HandleTable<ObjectOf<Handle>>::instance();
+}
+
+Error bad_handle(const char* kind, uint64_t id);
+
+template <typename Handle>
+Result<Shared<Handle>> find(Handle handle) {
+  if (auto object = table_of(handle).find(handle.id)) return object;
+  return fail(bad_handle(kind_of(handle).name, handle.id));
+}
+
+// The handle is stale from here on, even if the object lives a little longer.
+template <typename Handle>
+Result<Shared<Handle>> take(Handle handle) {
+  if (auto object = table_of(handle).take(handle.id)) return object;
+  return fail(bad_handle(kind_of(handle).name, handle.id));
+}
+
+// Makes sure that dlclose() will release whatever the host has not.
+void prepare_for_unload();
+
+// Gives the host a handle to `object`, unless `start`, the call's last fallible step, fails.
+template <typename Handle, typename Start>
+Status publish(Handle* out, Shared<Handle> object, Start start) {
+  KVSAFE_TRY(require(out, "the pointer for the new handle"));
+  prepare_for_unload();
+  struct Unpublished {
+    ~Unpublished() { table_of(handle).take(handle.id); }
+    Handle handle;
+  } pending{{table_of(*out).add(std::move(object))}};
+  KVSAFE_TRY(start());
+  *out = std::exchange(pending.handle, {});
+  return {};
+}
+
+template <typename Handle>
+Status publish(Handle* out, Shared<Handle> object) {
+  return publish(out, std::move(object), [] { return Status(); });
+}
+
+// The body of a release function whose object needs no more than to be dropped.
+template <typename Handle>
+kvsafe_code release(Handle handle, kvsafe_error* error) {
+  return enter(error, [&] { return take(handle).map([](const auto&) {}); });
+}
+
+// The body of a node's or an endpoint's stats function.
+template <typename Handle>
+kvsafe_code get_stats(Handle handle, kvsafe_stats* stats, kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(const auto object, find(handle));
+    KVSAFE_ASSIGN(const kvsafe_stats now, object->stats());
+    return write_struct(now, stats, "kvsafe_stats");
+  });
+}
+
+// The body of a node's or an endpoint's release function.
+template <typename Handle>
+kvsafe_code stop_and_release(Handle handle, kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(const auto object, find(handle));
+    if (object->in_own_thread()) {
+      return fail(Code::kInvalidState, "a {} cannot be released from one of its own callbacks",
+                  kind_of(handle).name);
+    }
+    KVSAFE_TRY(take(handle));
+    object->stop();
+    return {};
+  });
+}
+
+}  // namespace kvsafe::abi

@@ -1,0 +1,155 @@
+// Nodes, and the completion of their runners' steps.
+
+#include <sched.h>
+
+#include "abi/arguments.h"
+
+using namespace kvsafe;
+using namespace kvsafe::abi;
+
+namespace {
+
+constexpr uint32_t kMaxThreads = 1024;
+
+Result<uint64_t> read_limit(uint64_t value, uint64_t fallback, uint64_t most, const char* name) {
+  if (value > most) {
+    return fail(Code::kInvalidArgument, "{} is {}, but must be at most {}", name, value, most);
+  }
+  return if_set(value).value_or(fallback);
+}
+
+uint32_t usable_processors() {
+  cpu_set_t set;
+  const bool known = sched_getaffinity(0, sizeof set, &set) == 0;
+  return std::clamp<uint32_t>(known ? CPU_COUNT(&set) : std::thread::hardware_concurrency(), 1,
+                              kMaxThreads);
+}
+
+Result<BuiltInRunner> read_built_in(const kvsafe_node_config& config) {
+  BuiltInRunner runner;
+  CpuRunnerOptions& options = runner.options;
+  KVSAFE_ASSIGN(runner.model_path,
+                read_required_string(config.model_path, kMaxPathBytes, "model_path"));
+  KVSAFE_ASSIGN(const auto device, read_string(config.device, kMaxPathBytes, "device"));
+  if (!device.empty() && device != "cpu") {
+    return fail(Code::kUnsupported, "this library has no device \"{}\"; use cpu", device);
+  }
+  KVSAFE_ASSIGN(options.threads,
+                read_limit(config.threads, usable_processors(), kMaxThreads, "threads"));
+  KVSAFE_ASSIGN(options.page_tokens,
+                read_limit(config.page_tokens, kDefaultPageTokens, kMaxPageTokens, "page_tokens"));
+  KVSAFE_ASSIGN(const uint64_t kv_dtype,
+                read_limit(config.kv_dtype, KVSAFE_DTYPE_F16, KVSAFE_DTYPE_BF16, "kv_dtype"));
+  options.kv_dtype = static_cast<Dtype>(kv_dtype);
+  if (config.progress_queue.id != 0) {
+    KVSAFE_ASSIGN(auto queue, find(config.progress_queue));
+    options.progress = [meter = ProgressMeter(), queue = std::move(queue)](uint64_t done,
+                                                                           uint64_t total) mutable {
+      if (const auto event = meter.update(done, total)) std::ignore = queue->push(*event);
+    };
+  }
+  return runner;
+}
+
+Result<kvsafe_runner> read_host_runner(const kvsafe_node_config& config) {
+  if (config.threads != 0 || config.kv_dtype != 0 || config.page_tokens != 0 || config.device) {
+    return fail(Code::kInvalidArgument,
+                "threads, kv_dtype, page_tokens and device are for the built-in runner only");
+  }
+  return read_struct(config.runner, "kvsafe_runner");
+}
+
+Result<NodeSettings> read_node_config(const kvsafe_node_config* from) {
+  KVSAFE_ASSIGN(const kvsafe_node_config config, read_struct(from, "kvsafe_node_config"));
+  NodeSettings settings{.role = static_cast<Role>(config.role),
+                        .context_tokens = if_set(config.context_tokens),
+                        .pool_tokens = if_set(config.pool_tokens),
+                        .log = Logger(config.log, config.log_context)};
+  if (settings.role != Role::kDecode && settings.role != Role::kPrefill) {
+    return fail(Code::kInvalidArgument, "role {} is not a KVSAFE_ROLE_* value", config.role);
+  }
+  KVSAFE_ASSIGN(settings.allow_short_pool, read_flag(config.allow_short_pool, "allow_short_pool"));
+
+  if ((config.model_path != nullptr) == (config.runner != nullptr)) {
+    return fail(Code::kInvalidArgument, "set exactly one of model_path and runner");
+  }
+  if (config.runner) {
+    KVSAFE_ASSIGN(settings.runner, read_host_runner(config));
+  } else {
+    KVSAFE_ASSIGN(settings.runner, read_built_in(config));
+  }
+  if (config.tokenizer.id != 0) {
+    KVSAFE_ASSIGN(settings.tokenizer, find(config.tokenizer));
+  }
+  if (config.network) {
+    KVSAFE_ASSIGN(settings.network, read_network(config.network));
+  }
+  const bool listens = settings.network && !settings.network->listen_address.empty();
+  if (listens != (settings.role == Role::kPrefill)) {
+    return fail(
+        Code::kInvalidArgument,
+        "a prefill node needs a network with a listen_address, and a decode node only dials");
+  }
+
+  ServingSettings& serving = settings.serving;
+  KVSAFE_ASSIGN(serving.chunk_tokens,
+                read_limit(config.chunk_tokens, serving.chunk_tokens, 65536, "chunk_tokens"));
+  KVSAFE_ASSIGN(serving.max_running,
+                read_limit(config.max_running, serving.max_running, 4096, "max_running"));
+  KVSAFE_ASSIGN(serving.max_requests, read_limit(config.max_requests, serving.max_requests,
+                                                 kMaxTransfers, "max_requests"));
+  return settings;
+}
+
+}  // namespace
+
+kvsafe_code kvsafe_node_create(const kvsafe_node_config* config, kvsafe_node* node,
+                               kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_TRY(require(node, "node"));
+    KVSAFE_ASSIGN(const auto created, read_node_config(config).and_then(Node::create));
+    KVSAFE_TRY(publish(node, created));
+    created->take_runner();
+    return {};
+  });
+}
+
+kvsafe_code kvsafe_node_add_prefill(kvsafe_node node, const char* address, uint32_t* prefill,
+                                    kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(const auto found, find(node));
+    KVSAFE_ASSIGN(const auto given, read_required_string(address, kMaxAddressBytes, "address"));
+    KVSAFE_ASSIGN(const PrefillId id, found->add_prefill(given));
+    if (prefill) *prefill = static_cast<uint32_t>(id);
+    return {};
+  });
+}
+
+kvsafe_code kvsafe_node_get_info(kvsafe_node node, kvsafe_node_info* info, kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(const auto found, find(node));
+    return write_struct(found->info(), info, "kvsafe_node_info");
+  });
+}
+
+kvsafe_code kvsafe_node_get_stats(kvsafe_node node, kvsafe_stats* stats, kvsafe_error* error) {
+  return get_stats(node, stats, error);
+}
+
+kvsafe_code kvsafe_node_drain(kvsafe_node node, uint32_t timeout_ms, kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(const auto found, find(node));
+    return found->drain(std::chrono::milliseconds(timeout_ms));
+  });
+}
+
+kvsafe_code kvsafe_node_release(kvsafe_node node, kvsafe_error* error) {
+  return stop_and_release(node, error);
+}
+
+kvsafe_code kvsafe_step_complete(kvsafe_step_id step, const char* failure, kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    if (!failure) return complete_step(step, {});
+    return complete_step(step, fail(Code::kRunner, "the runner failed: {}", read_message(failure)));
+  });
+}

@@ -1,0 +1,74 @@
+#include <cmath>
+
+#include "abi/arguments.h"
+
+using namespace kvsafe;
+using namespace kvsafe::abi;
+
+namespace {
+
+Result<GenerateOptions> read_generate_options(const kvsafe_request_options& given) {
+  if (!std::isfinite(given.temperature) || given.temperature < 0) {
+    return fail(Code::kInvalidArgument, "temperature is {}, but must be finite and not negative",
+                given.temperature);
+  }
+  if (given.keep_logits > KeptLogits::kMaxRows) {
+    return fail(Code::kInvalidArgument, "keep_logits is {}, but must be at most {}",
+                given.keep_logits, KeptLogits::kMaxRows);
+  }
+  GenerateOptions options{.temperature = given.temperature,
+                          .seed = given.seed,
+                          .prefill = static_cast<PrefillId>(given.prefill)};
+  KVSAFE_ASSIGN(options.ignore_eos, read_flag(given.ignore_eos, "ignore_eos"));
+  if (given.max_tokens != 0) options.max_tokens = given.max_tokens;
+  if (given.timeout_ms != 0) options.timeout = std::chrono::milliseconds(given.timeout_ms);
+  return options;
+}
+
+void cancel(const std::shared_ptr<RequestEntry>& request) {
+  if (const auto node = request->node.lock()) node->cancel(request->id);
+}
+
+}  // namespace
+
+kvsafe_code kvsafe_request_submit(kvsafe_node node, const uint32_t* tokens, size_t token_count,
+                                  const kvsafe_request_options* options, kvsafe_queue queue,
+                                  uint64_t user_data, kvsafe_request* request,
+                                  kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(const auto found, find(node));
+    KVSAFE_TRY(found->check_is_decode());
+    KVSAFE_ASSIGN(const auto given, read_optional_struct(options, "kvsafe_request_options"));
+    KVSAFE_ASSIGN(const GenerateOptions generate, read_generate_options(given));
+    KVSAFE_ASSIGN(Prompt prompt, read_prompt(given.scope, tokens, token_count));
+    KVSAFE_ASSIGN(const auto operation, begin_operation(queue, user_data, State::kPending));
+
+    const auto entry = std::make_shared<RequestEntry>(RequestEntry{
+        found, found->new_request_id(), std::make_shared<KeptLogits>(given.keep_logits)});
+    return publish(request, entry, [&] {
+      found->submit(entry->id, std::move(prompt), generate,
+                    std::make_unique<HostRecipient>(operation, found->tokenizer(), entry->logits));
+      operation->mark_started();
+      return Status();
+    });
+  });
+}
+
+kvsafe_code kvsafe_request_cancel(kvsafe_request request, kvsafe_error* error) {
+  return enter(error, [&] { return find(request).map(cancel); });
+}
+
+kvsafe_code kvsafe_request_get_logits(kvsafe_request request, size_t index, float* logits,
+                                      size_t capacity, size_t* count, kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(const auto found, find(request));
+    KVSAFE_ASSIGN(const std::vector<float> row, found->logits->row(index));
+    return write_array(row, logits, capacity, count);
+  });
+}
+
+// Cancelling can fail for want of memory, so it comes first, and the handle then stays valid.
+kvsafe_code kvsafe_request_release(kvsafe_request request, kvsafe_error* error) {
+  const kvsafe_code code = kvsafe_request_cancel(request, error);
+  return code == KVSAFE_OK ? release(request, error) : code;
+}

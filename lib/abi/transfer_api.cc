@@ -1,0 +1,152 @@
+// Endpoints, tickets and transfers.
+
+#include "abi/arguments.h"
+
+using namespace kvsafe;
+using namespace kvsafe::abi;
+
+namespace {
+
+using Side = Endpoint::Transfer::Side;
+
+Result<Ticket> read_ticket(const void* ticket, size_t size) {
+  return read_array(static_cast<const std::byte*>(ticket), size, KVSAFE_TICKET_SIZE, "ticket")
+      .and_then(Ticket::decode);
+}
+
+// What an offer and a pull are both started with.
+struct TransferArguments {
+  kvsafe_endpoint endpoint;
+  const void* ticket;
+  size_t ticket_size;
+  kvsafe_lease lease;
+  const kvsafe_region* region;
+  kvsafe_queue queue;
+  uint64_t user_data;
+  kvsafe_transfer* transfer;
+};
+
+// A pull from `source`, or else an offer.
+Status start_transfer(const TransferArguments& given, const std::optional<std::string>& source) {
+  KVSAFE_ASSIGN(const auto endpoint, find(given.endpoint));
+  KVSAFE_ASSIGN(const Ticket ticket, read_ticket(given.ticket, given.ticket_size));
+  KVSAFE_ASSIGN(const auto lease, find(given.lease));
+  KVSAFE_ASSIGN(const Region region, read_region(given.region, *lease));
+  KVSAFE_ASSIGN(const auto operation, begin_operation(given.queue, given.user_data));
+  const auto entry = std::make_shared<TransferEntry>(
+      TransferEntry{endpoint, {source ? Side::kDestination : Side::kSource, ticket, operation}});
+  return publish(given.transfer, entry, [&]() -> Status {
+    KVSAFE_TRY(source ? endpoint->pull(*source, ticket, *lease, region, operation)
+                      : endpoint->offer(ticket, *lease, region, operation));
+    operation->mark_started();
+    return {};
+  });
+}
+
+}  // namespace
+
+kvsafe_code kvsafe_endpoint_create(kvsafe_pool pool, const kvsafe_endpoint_config* config,
+                                   kvsafe_endpoint* endpoint, kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(auto found, find(pool));
+    KVSAFE_ASSIGN(const auto given, read_struct(config, "kvsafe_endpoint_config"));
+    KVSAFE_ASSIGN(const NetworkSettings network, read_network(given.network));
+    KVSAFE_ASSIGN(auto created, Endpoint::create(std::move(found), network,
+                                                 Logger(given.log, given.log_context)));
+    return publish(endpoint, std::move(created));
+  });
+}
+
+kvsafe_code kvsafe_endpoint_get_address(kvsafe_endpoint endpoint, char* address, size_t capacity,
+                                        kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(const auto found, find(endpoint));
+    size_t size = 0;
+    return write_array(found->address() + '\0', address, capacity, &size);
+  });
+}
+
+kvsafe_code kvsafe_endpoint_get_stats(kvsafe_endpoint endpoint, kvsafe_stats* stats,
+                                      kvsafe_error* error) {
+  return get_stats(endpoint, stats, error);
+}
+
+kvsafe_code kvsafe_endpoint_release(kvsafe_endpoint endpoint, kvsafe_error* error) {
+  return stop_and_release(endpoint, error);
+}
+
+kvsafe_code kvsafe_ticket_create(uint32_t lifetime_ms, void* ticket, size_t capacity, size_t* size,
+                                 kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    SystemEntropy entropy;
+    const std::chrono::milliseconds lifetime(
+        if_set(lifetime_ms).value_or(Ticket::kDefaultLifetime.count()));
+    KVSAFE_ASSIGN(const Ticket made,
+                  Ticket::make(entropy, std::chrono::system_clock::now(), lifetime));
+    return write_array(made.encode(), static_cast<std::byte*>(ticket), capacity, size);
+  });
+}
+
+kvsafe_code kvsafe_transfer_offer(kvsafe_endpoint endpoint, const void* ticket, size_t ticket_size,
+                                  kvsafe_lease lease, const kvsafe_region* region,
+                                  kvsafe_queue queue, uint64_t user_data, kvsafe_transfer* transfer,
+                                  kvsafe_error* error) {
+  return enter(error, [&] {
+    return start_transfer(
+        {endpoint, ticket, ticket_size, lease, region, queue, user_data, transfer}, std::nullopt);
+  });
+}
+
+kvsafe_code kvsafe_transfer_add_seal(kvsafe_transfer transfer, kvsafe_seal seal,
+                                     kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(const auto found, find(transfer));
+    KVSAFE_ASSIGN(auto sealed, find(seal).and_then(&SealEntry::get));
+    const auto endpoint = found->endpoint.lock();
+    return endpoint ? endpoint->add_seal(found->transfer, std::move(sealed)) : Status();
+  });
+}
+
+kvsafe_code kvsafe_transfer_pull(kvsafe_endpoint endpoint, const char* address, const void* ticket,
+                                 size_t ticket_size, kvsafe_lease lease,
+                                 const kvsafe_region* region, kvsafe_queue queue,
+                                 uint64_t user_data, kvsafe_transfer* transfer,
+                                 kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(auto source, read_required_string(address, kMaxAddressBytes, "address"));
+    return start_transfer(
+        {endpoint, ticket, ticket_size, lease, region, queue, user_data, transfer},
+        std::move(source));
+  });
+}
+
+kvsafe_code kvsafe_transfer_refuse(kvsafe_endpoint endpoint, const char* address,
+                                   const void* ticket, size_t ticket_size, kvsafe_code reason,
+                                   const char* message, kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(const auto found, find(endpoint));
+    KVSAFE_ASSIGN(const Ticket refused, read_ticket(ticket, ticket_size));
+    const Code code = failure_code(reason, Code::kOk);
+    if (code == Code::kOk) {
+      return fail(Code::kInvalidArgument, "reason {} is not a KVSAFE_E_* code", reason);
+    }
+    std::optional<std::string> source;
+    if (address) {
+      KVSAFE_ASSIGN(source, read_string(address, kMaxAddressBytes, "address"));
+    }
+    return found->refuse(std::move(source), refused, {code, read_message(message)});
+  });
+}
+
+kvsafe_code kvsafe_transfer_cancel(kvsafe_transfer transfer, kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(const auto found, find(transfer));
+    if (const auto endpoint = found->endpoint.lock()) endpoint->cancel(found->transfer);
+    return {};
+  });
+}
+
+kvsafe_code kvsafe_transfer_release(kvsafe_transfer transfer, kvsafe_error* error) {
+  const kvsafe_code code = kvsafe_transfer_cancel(transfer, error);
+  return code == KVSAFE_OK ? release(transfer, error) : code;
+}

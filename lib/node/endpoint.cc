@@ -1,0 +1,92 @@
+#include "node/endpoint.h"
+
+#include "net/address.h"
+
+namespace kvsafe {
+
+Result<std::shared_ptr<Endpoint>> Endpoint::create(std::shared_ptr<Pool> pool,
+                                                   const NetworkSettings& network, Logger log) {
+  std::shared_ptr<Endpoint> endpoint(new Endpoint);
+  endpoint->pool_ = pool;
+  KVSAFE_ASSIGN(endpoint->shell_, Shell::create(network, log));
+  KVSAFE_TRY(endpoint->shell_->start(
+      std::make_unique<Machine>(endpoint->shell_->environment(), std::move(pool))));
+  return endpoint;
+}
+
+Status Endpoint::offer(const Ticket& ticket, const Lease& lease, const Region& region,
+                       std::shared_ptr<Operation> operation) {
+  if (address().empty()) {
+    return fail(Code::kInvalidState, "an endpoint needs a listen_address to make offers");
+  }
+  KVSAFE_TRY(check_region(lease, region));
+  shell_->post([ticket, binding = lease.binding(), region,
+                operation = std::move(operation)](Machine& machine) mutable {
+    machine.transfers().offers.open(
+        ticket, binding, region,
+        [operation = std::move(operation)](const Status& result) { operation->end(result); });
+  });
+  return {};
+}
+
+Status Endpoint::add_seal(const Transfer& transfer, std::shared_ptr<const Seal> seal) {
+  if (transfer.side != Transfer::Side::kSource) {
+    return fail(Code::kInvalidArgument, "this transfer is a pull; seals are added to offers");
+  }
+  return shell_->call([&](Machine& machine) {
+    if (transfer.operation.expired()) return Status();
+    return machine.transfers().offers.add(transfer.ticket, std::move(seal));
+  });
+}
+
+Status Endpoint::pull(std::string address, const Ticket& ticket, Lease& lease, const Region& region,
+                      std::shared_ptr<Operation> operation) {
+  KVSAFE_TRY(parse_address(address));
+  KVSAFE_TRY(check_region(lease, region));
+  KVSAFE_ASSIGN(WritePin into, lease.begin_write(region));
+  shell_->post([address = std::move(address), ticket, into = std::move(into),
+                size_bytes = lease.pool().layout().bytes_in(region),
+                operation = std::move(operation)](Machine& machine) mutable {
+    Transfers& transfers = machine.transfers();
+    transfers.pulls.open(
+        transfers.peers.dial(address), ticket, std::move(into),
+        [operation](uint64_t done, uint64_t total) { operation->progress(done, total); },
+        [operation, size_bytes](const Status& result) { operation->end(result, size_bytes); });
+  });
+  return {};
+}
+
+Status Endpoint::refuse(std::optional<std::string> address, const Ticket& ticket, Error why) {
+  if (address) KVSAFE_TRY(parse_address(*address));
+  shell_->post([address = std::move(address), ticket, why = std::move(why)](Machine& machine) {
+    Transfers& transfers = machine.transfers();
+    if (address) {
+      transfers.pulls.refuse(transfers.peers.dial(*address), ticket, why);
+    } else {
+      transfers.offers.abort(ticket, why);
+    }
+  });
+  return {};
+}
+
+void Endpoint::cancel(const Transfer& transfer) {
+  shell_->post([transfer](Machine& machine) {
+    if (transfer.operation.expired()) return;
+    const Error why{Code::kCancelled, "the transfer was cancelled"};
+    if (transfer.side == Transfer::Side::kSource) {
+      machine.transfers().offers.abort(transfer.ticket, why);
+    } else {
+      machine.transfers().pulls.abort(transfer.ticket, why);
+    }
+  });
+}
+
+Status Endpoint::check_region(const Lease& lease, const Region& region) const {
+  if (&lease.pool() != pool_.lock().get()) {
+    return fail(Code::kInvalidHandle, "the lease is not of this endpoint's pool");
+  }
+  KVSAFE_TRY(lease.check_holds(region));
+  return check_starts_block(lease.pool().layout(), region);
+}
+
+}  // namespace kvsafe

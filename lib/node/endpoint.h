@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "node/event_queue.h"
+#include "node/shell.h"
+
+namespace kvsafe {
+
+// A pool on the network, for a host that uses the KV layer alone. Thread-safe.
+class Endpoint {
+ public:
+  // One side of a transfer. `operation` expires when it ends, which keeps a stale handle away from
+  // another transfer under the same ticket.
+  struct Transfer {
+    enum class Side { kSource, kDestination };
+
+    Side side;
+    Ticket ticket;
+    std::weak_ptr<Operation> operation;
+  };
+
+  static Result<std::shared_ptr<Endpoint>> create(std::shared_ptr<Pool> pool,
+                                                  const NetworkSettings& network, Logger log);
+
+  const std::string& address() const { return shell_->address(); }
+  Result<kvsafe_stats> stats() { return shell_->stats(); }
+
+  Status offer(const Ticket& ticket, const Lease& lease, const Region& region,
+               std::shared_ptr<Operation> operation);
+  Status add_seal(const Transfer& transfer, std::shared_ptr<const Seal> seal);
+  Status pull(std::string address, const Ticket& ticket, Lease& lease, const Region& region,
+              std::shared_ptr<Operation> operation);
+  // As the source if there is no `address`.
+  Status refuse(std::optional<std::string> address, const Ticket& ticket, Error why);
+  void cancel(const Transfer& transfer);
+
+  bool in_own_thread() const { return shell_->in_loop_thread(); }
+  void stop() noexcept { shell_->stop(); }
+
+ private:
+  Endpoint() = default;
+  Status check_region(const Lease& lease, const Region& region) const;
+
+  std::weak_ptr<Pool> pool_;
+  std::unique_ptr<Shell> shell_;
+};
+
+}  // namespace kvsafe

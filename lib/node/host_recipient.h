@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "model/text_stream.h"
+#include "node/event_queue.h"
+
+namespace kvsafe {
+
+// The logits of a request's first tokens, for a host that wants to check them. Thread-safe.
+class KeptLogits {
+ public:
+  static constexpr uint64_t kMaxRows = 1024;
+
+  explicit KeptLogits(uint64_t row_count) : row_count_(row_count) {}
+
+  Status add(std::span<const float> logits);
+  Result<std::vector<float>> row(size_t index) const;
+
+ private:
+  const uint64_t row_count_;
+  mutable std::mutex mutex_;
+  std::vector<std::vector<float>> rows_;
+};
+
+// Turns a request's states and tokens into the host's events.
+class HostRecipient final : public Recipient {
+ public:
+  // `tokenizer` may be null.
+  HostRecipient(std::shared_ptr<Operation> operation, std::shared_ptr<const Tokenizer> tokenizer,
+                std::shared_ptr<KeptLogits> logits);
+
+  void on_accepted() override { operation_->accept(); }
+  void on_progress(uint64_t done, uint64_t total) override { operation_->progress(done, total); }
+  Status on_token(Token token, float logprob, std::span<const float> logits) override;
+  void on_end(const Outcome& outcome) override;
+
+ private:
+  Status emit_with_text(Event event, std::string_view text);
+
+  std::shared_ptr<Operation> operation_;
+  std::optional<TextStream> text_;
+  std::shared_ptr<KeptLogits> logits_;
+};
+
+}  // namespace kvsafe

@@ -1,0 +1,179 @@
+#include "node/node.h"
+
+#include <algorithm>
+
+#include "base/sized_struct.h"
+#include "model/checkpoint.h"
+#include "net/address.h"
+
+namespace kvsafe {
+namespace {
+
+constexpr uint64_t kLeastDefaultPoolTokens = 16384;
+constexpr uint64_t kMaxVocabSize = uint64_t{1} << 24;
+constexpr size_t kMaxStopTokens = 256;
+constexpr std::chrono::milliseconds kDrainPollInterval{2};
+
+// `adopted_tokens` is what the runner's own memory holds, if it brings any.
+Result<Limits> limits_of(const NodeSettings& settings, uint64_t model_context,
+                         std::optional<uint64_t> adopted_tokens) {
+  const uint64_t context =
+      settings.context_tokens.value_or(std::min(model_context, kMaxContextTokens));
+  if (context > model_context) {
+    return fail(Code::kInvalidArgument, "the context of {} tokens exceeds the model's {}; lower it",
+                context, model_context);
+  }
+  const uint64_t pool = settings.pool_tokens.value_or(
+      adopted_tokens.value_or(std::max(context, kLeastDefaultPoolTokens)));
+  return Limits::make(settings.role == Role::kPrefill ? "prefill" : "decode", context, pool,
+                      settings.allow_short_pool);
+}
+
+Result<Limits> limits_of(const NodeSettings& settings, const kvsafe_runner& table) {
+  if (!table.submit) return fail(Code::kInvalidArgument, "the runner has no submit function");
+  if (table.context_tokens == 0) {
+    return fail(Code::kInvalidArgument, "the runner's context_tokens is 0");
+  }
+  KVSAFE_ASSIGN(const kvsafe_layout layout, read_struct(table.layout, "the runner's layout"));
+  std::optional<uint64_t> adopted_tokens;
+  if (layout.page_count != 0) {
+    KVSAFE_ASSIGN(const Layout parsed, Layout::parse(table.layout));
+    adopted_tokens = parsed.page_count() * parsed.page_tokens();
+  }
+  return limits_of(settings, table.context_tokens, adopted_tokens);
+}
+
+Status read_vocabulary(const kvsafe_runner& table, ServingSettings& serving) {
+  if (table.vocab_size == 0 || table.vocab_size > kMaxVocabSize) {
+    return fail(Code::kInvalidArgument, "the runner's vocab_size is {}, but must be from 1 to {}",
+                table.vocab_size, kMaxVocabSize);
+  }
+  if (table.stop_token_count > (table.stop_tokens ? kMaxStopTokens : 0)) {
+    return fail(Code::kInvalidArgument, "the runner's {} stop tokens are null, or more than {}",
+                table.stop_token_count, kMaxStopTokens);
+  }
+  serving.vocab_size = table.vocab_size;
+  serving.stop_tokens.assign(table.stop_tokens, table.stop_tokens + table.stop_token_count);
+  return {};
+}
+
+}  // namespace
+
+// Whatever can be refused quickly is refused before the weights are read.
+Result<std::shared_ptr<Node>> Node::create(NodeSettings settings) {
+  std::shared_ptr<Node> node(new Node);
+  if (auto* built_in = std::get_if<BuiltInRunner>(&settings.runner)) {
+    KVSAFE_ASSIGN(const Checkpoint checkpoint, Checkpoint::open(built_in->model_path));
+    KVSAFE_ASSIGN(Limits limits,
+                  limits_of(settings, checkpoint.description().context_tokens, std::nullopt));
+    KVSAFE_ASSIGN(node->shell_, Shell::create(settings.network, settings.log));
+    KVSAFE_ASSIGN(const kvsafe_runner table,
+                  load_cpu_runner(checkpoint, std::move(built_in->options)));
+    node->runner_ = std::make_unique<HostedRunner>(table);
+    node->runner_->take_ownership();
+    KVSAFE_TRY(node->start(table, std::move(limits), settings));
+  } else {
+    const auto& table = std::get<kvsafe_runner>(settings.runner);
+    KVSAFE_ASSIGN(Limits limits, limits_of(settings, table));
+    KVSAFE_ASSIGN(node->shell_, Shell::create(settings.network, settings.log));
+    node->runner_ = std::make_unique<HostedRunner>(table);
+    KVSAFE_TRY(node->start(table, std::move(limits), settings));
+  }
+  return node;
+}
+
+Status Node::start(const kvsafe_runner& table, Limits limits, NodeSettings& settings) {
+  ServingSettings& serving = settings.serving;
+  KVSAFE_TRY(read_vocabulary(table, serving));
+  KVSAFE_ASSIGN(std::string model_id, read_string(table.model_id, kMaxModelIdBytes, "model_id"));
+  KVSAFE_ASSIGN(std::string arithmetic,
+                read_string(table.arithmetic, kMaxModelIdBytes, "arithmetic"));
+  KVSAFE_ASSIGN(Layout parsed, Layout::parse(table.layout, limits.pool_tokens()));
+  KVSAFE_ASSIGN(pool_, Pool::create(std::move(parsed), std::move(limits), std::move(model_id)));
+
+  const Layout& layout = pool_->layout();
+  for (size_t index = 0; index < layout.planes().size(); ++index) {
+    planes_.push_back(layout.export_plane(index));
+  }
+  layout_ = {.struct_size = sizeof layout_,
+             .planes = planes_.data(),
+             .plane_count = planes_.size(),
+             .plane_stride = sizeof(kvsafe_plane),
+             .page_count = layout.page_count(),
+             .page_tokens = static_cast<uint32_t>(layout.page_tokens()),
+             .block_tokens = static_cast<uint32_t>(layout.block_tokens())};
+  setup_ = {.struct_size = sizeof setup_,
+            .layout = &layout_,
+            .context_tokens = pool_->limits().max_positions(),
+            .max_step_tokens = serving.max_step_tokens(),
+            .max_step_sequences = serving.max_running};
+  KVSAFE_TRY(runner_->start(setup_));
+  runner_thread_ = runner_->thread_id();
+
+  role_ = settings.role;
+  tokenizer_ = std::move(settings.tokenizer);
+  info_ = {.struct_size = sizeof info_,
+           .context_tokens = setup_.context_tokens,
+           .pool_tokens = pool_->limits().pool_tokens(),
+           .page_tokens = layout.page_tokens(),
+           .vocab_size = serving.vocab_size};
+  shell_->address().copy(info_.address, sizeof info_.address - 1);
+  return shell_->start(std::make_unique<Machine>(
+      shell_->environment(), pool_, role_, std::move(serving), *runner_, std::move(arithmetic)));
+}
+
+Status Node::check_is_decode() const {
+  if (role_ == Role::kDecode) return {};
+  return fail(Code::kInvalidArgument, "this is a prefill node; use a decode node");
+}
+
+Result<PrefillId> Node::add_prefill(const std::string& address) {
+  KVSAFE_TRY(check_is_decode());
+  KVSAFE_TRY(parse_address(address));
+  return shell_->call<PrefillId>(
+      [&](Machine& machine) { return machine.decode().add_prefill(address); });
+}
+
+void Node::submit(RequestId id, Prompt prompt, const GenerateOptions& options,
+                  std::unique_ptr<Recipient> recipient) {
+  shell_->post([id, prompt = std::move(prompt), options,
+                recipient = std::move(recipient)](Machine& machine) mutable {
+    machine.decode().submit(id, std::move(prompt), options, std::move(recipient));
+  });
+}
+
+void Node::cancel(RequestId id) {
+  shell_->post([id](Machine& machine) { machine.decode().cancel(id); });
+}
+
+Status Node::drain(Duration timeout) {
+  const Instant deadline = std::chrono::steady_clock::now() + timeout;
+  shell_->post([](Machine& machine) {
+    machine.scheduler().close({Code::kShuttingDown, "the node is draining; try another"});
+  });
+  for (;;) {
+    KVSAFE_ASSIGN(const kvsafe_stats now, stats());
+    if (now.requests_active == 0 && now.pages_in_use == 0) return {};
+    if (std::chrono::steady_clock::now() >= deadline) {
+      shell_->post([](Machine& machine) {
+        machine.scheduler().fail_all({Code::kShuttingDown, "the node ran out of time to drain"});
+      });
+      return fail(Code::kDeadline, "{} requests and {} pages were left after draining for {} ms",
+                  now.requests_active, now.pages_in_use, to_ms(timeout));
+    }
+    std::this_thread::sleep_for(kDrainPollInterval);
+  }
+}
+
+bool Node::in_own_thread() const {
+  return shell_->in_loop_thread() || std::this_thread::get_id() == runner_thread_;
+}
+
+// The peers hear first, and the pool goes last, when the runner can no longer touch it.
+void Node::stop() noexcept {
+  if (shell_) shell_->stop();
+  runner_.reset();
+  pool_.reset();
+}
+
+}  // namespace kvsafe

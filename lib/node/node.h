@@ -1,0 +1,81 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+#include <variant>
+
+#include "model/tokenizer.h"
+#include "node/shell.h"
+#include "runner/cpu_runner.h"
+#include "runner/hosted_runner.h"
+
+namespace kvsafe {
+
+struct BuiltInRunner {
+  std::string model_path;
+  CpuRunnerOptions options;
+};
+
+struct NodeSettings {
+  Role role = Role::kDecode;
+  std::variant<BuiltInRunner, kvsafe_runner> runner;
+  std::shared_ptr<const Tokenizer> tokenizer;
+  std::optional<NetworkSettings> network;
+  std::optional<uint64_t> context_tokens;
+  std::optional<uint64_t> pool_tokens;
+  bool allow_short_pool = false;
+  ServingSettings serving;  // The runner supplies what this says of the model.
+  Logger log;
+};
+
+// A running prefill or decode node. Thread-safe.
+class Node {
+ public:
+  static Result<std::shared_ptr<Node>> create(NodeSettings settings);
+  ~Node() { stop(); }
+
+  const kvsafe_node_info& info() const { return info_; }
+  const std::shared_ptr<const Tokenizer>& tokenizer() const { return tokenizer_; }
+  Result<kvsafe_stats> stats() { return shell_->stats(); }
+
+  Status check_is_decode() const;
+  Result<PrefillId> add_prefill(const std::string& address);
+  RequestId new_request_id() { return RequestId{++last_request_id_}; }
+  void submit(RequestId id, Prompt prompt, const GenerateOptions& options,
+              std::unique_ptr<Recipient> recipient);
+  void cancel(RequestId id);
+
+  // The host has the node's handle, so its runner is now the node's to release.
+  void take_runner() { runner_->take_ownership(); }
+
+  Status drain(Duration timeout);
+
+  // stop() joins the node's threads, so they cannot call it.
+  bool in_own_thread() const;
+  // One thread at a time. Afterwards the node's memory is free, and requests are rejected.
+  void stop() noexcept;
+
+ private:
+  Node() = default;
+  Status start(const kvsafe_runner& table, Limits limits, NodeSettings& settings);
+
+  Role role_ = Role::kDecode;
+  kvsafe_node_info info_{};
+  std::shared_ptr<const Tokenizer> tokenizer_;
+  std::atomic<uint64_t> last_request_id_ = 0;
+
+  // What the runner was told, which stays valid until it is released.
+  std::shared_ptr<Pool> pool_;
+  std::vector<kvsafe_plane> planes_;
+  kvsafe_layout layout_{};
+  kvsafe_runner_setup setup_{};
+
+  std::unique_ptr<HostedRunner> runner_;
+  std::thread::id runner_thread_;
+  std::unique_ptr<Shell> shell_;
+};
+
+}  // namespace kvsafe
