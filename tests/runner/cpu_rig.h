@@ -46,6 +46,7 @@ class CpuRig {
     layout_.planes = planes_.data();
     layout_.page_count = free_pages_.size();
     setup_ = {sizeof setup_, &layout_, table_.context_tokens, kMaxStepTokens, 128};
+    runner_.take_ownership();
     must(runner_.start(setup_));
   }
 
