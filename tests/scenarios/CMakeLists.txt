@@ -1,0 +1,5 @@
+kvsafe_test(scenarios
+  SOURCES admission_test.cc ending_test.cc isolation_test.cc peer_test.cc transfer_test.cc
+  USES kvsafe_test_cluster)
+
+kvsafe_test(live SOURCES live_test.cc USES kvsafe_test_host kvsafe_base)

@@ -1,0 +1,12 @@
+add_library(kvsafe_test_toy STATIC toy_model.cc)
+target_include_directories(kvsafe_test_toy PUBLIC
+  ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+
+add_library(kvsafe_test_pool STATIC test_pool.cc)
+target_link_libraries(kvsafe_test_pool PUBLIC kvsafe_pool kvsafe_test_toy)
+
+add_library(kvsafe_test_cluster STATIC cluster.cc sim_loop.cc sim_network.cc)
+target_link_libraries(kvsafe_test_cluster PUBLIC kvsafe_machine kvsafe_test_pool GTest::gtest)
+
+add_library(kvsafe_test_host STATIC host.cc)
+target_link_libraries(kvsafe_test_host PUBLIC kvsafe kvsafe_test_toy GTest::gtest)

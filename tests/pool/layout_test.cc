@@ -1,0 +1,85 @@
+#include <functional>
+#include <random>
+#include <set>
+
+#include "tests/support/matchers.h"
+#include "tests/support/test_pool.h"
+
+namespace kvsafe {
+namespace {
+
+using Change = std::function<void(kvsafe_layout&, std::vector<kvsafe_plane>&)>;
+
+Result<Layout> parse_changed(const Change& change) {
+  std::vector<kvsafe_plane> planes = toy::planes();
+  kvsafe_layout layout = toy::layout_of(planes, 4, 10);
+  change(layout, planes);
+  return Layout::parse(&layout);
+}
+
+TEST(Layout, DefaultsAreDenseAndHeadMajor) {
+  const Layout layout = must(parse_changed([](auto&, auto&) {}));
+  const Plane& plane = layout.planes()[0];
+  EXPECT_EQ(std::tie(plane.token_stride, plane.head_stride, plane.page_stride),
+            std::tuple(8U, 32U, 64U));
+  EXPECT_EQ(layout.groups(), std::vector<Range>({{0, 2}, {2, 3}}));
+  EXPECT_EQ(layout.bytes_in(layout.all_planes({4, 9})), 5 * toy::kTokenBytes);
+}
+
+TEST(Layout, EachMistakeIsRefusedByName) {
+  int memory = 0;
+  const std::vector<std::pair<std::string, Change>> mistakes = {
+      {"0 planes", [](auto& layout, auto&) { layout.planes = nullptr; }},
+      {"4097 planes", [](auto& layout, auto&) { layout.plane_count = 4097; }},
+      {"plane_stride", [](auto& layout, auto&) { layout.plane_stride = 0; }},
+      {"0 pages", [](auto& layout, auto&) { layout.page_count = 0; }},
+      {"2147483648 pages", [](auto& layout, auto&) { layout.page_count = uint64_t{1} << 31; }},
+      {"page_tokens is 65537", [](auto& layout, auto&) { layout.page_tokens = 65537; }},
+      {"must divide", [](auto& layout, auto&) { layout.block_tokens = 3; }},
+      {"plane 1: dtype 9", [](auto&, auto& planes) { planes[1].dtype = 9; }},
+      {"head_size is 0", [](auto&, auto& planes) { planes[1].head_size = 0; }},
+      {"8388608", [](auto&, auto& planes) { planes[0].head_size = planes[0].head_count = ~0U; }},
+      {"group 2 is out of order", [](auto&, auto& planes) { planes[1].group = 2; }},
+      {"group 1 is out of order", [](auto&, auto& planes) { planes[0].group = 1; }},
+      {"page_stride of 63", [](auto&, auto& planes) { planes[0].page_stride = 63; }},
+      {"overlap", [](auto&, auto& planes) { planes[0].head_stride = 8; }},
+      {"exceeds the limit", [](auto&, auto& planes) { planes[0].page_stride = UINT64_MAX / 2; }},
+      {"every plane, or for none", [&](auto&, auto& planes) { planes[0].base = &memory; }},
+      {"opaque", [](auto& layout, auto& planes) {
+         layout.block_tokens = 2;
+         planes[0].flags = KVSAFE_PLANE_OPAQUE;
+       }}};
+  for (const auto& [words, change] : mistakes) {
+    EXPECT_TRUE(is_error(parse_changed(change), Code::kInvalidArgument, {words}));
+  }
+  EXPECT_TRUE(is_error(parse_changed([](auto&, auto& planes) { planes[0].flags = 2; }),
+                       Code::kUnsupported));
+}
+
+TEST(Coverage, AgreesWithASetOfPairs) {
+  std::mt19937 random(3);
+  const auto random_range = [&](uint64_t limit, uint64_t longest) {
+    const uint64_t begin = random() % limit;
+    return Range{begin, begin + 1 + random() % longest};
+  };
+  for (int round = 0; round < 200; ++round) {
+    Coverage coverage;
+    std::set<std::pair<uint64_t, uint64_t>> pairs;
+    for (int added = 0; added < 25; ++added) {
+      const Region region{random_range(4, 3), random_range(20, 6)};
+      uint64_t known = 0;
+      for (uint64_t plane = region.planes.begin; plane < region.planes.end; ++plane) {
+        for (uint64_t position = region.positions.begin; position < region.positions.end;
+             ++position) {
+          known += pairs.emplace(plane, position).second ? 0 : 1;
+        }
+      }
+      ASSERT_EQ(coverage.overlaps(region), known > 0);
+      ASSERT_EQ(coverage.covers(region), known == region.planes.size() * region.positions.size());
+      coverage.add(region);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kvsafe

@@ -1,0 +1,154 @@
+#include "tests/support/cluster.h"
+
+#include <algorithm>
+
+namespace kvsafe {
+namespace {
+
+class Recorder final : public Recipient {
+ public:
+  explicit Recorder(Reply& reply) : reply_(reply) {}
+
+  void on_accepted() override { reply_.accepted = true; }
+  Status on_token(Token token, float /*logprob*/, std::span<const float> logits) override {
+    EXPECT_TRUE(reply_.accepted && reply_.ends.empty());
+    reply_.tokens.push_back(token);
+    reply_.logits.emplace_back(logits.begin(), logits.end());
+    return {};
+  }
+  void on_end(const Outcome& outcome) override { reply_.ends.push_back(outcome); }
+
+ private:
+  Reply& reply_;
+};
+
+// One page holds it all, and no earlier request has touched that.
+Reply run_alone(const Prompt& prompt, const GenerateOptions& options) {
+  const uint64_t context = prompt.tokens.size() + options.max_tokens - 1;
+  SimClock clock;
+  SimSwitch fabric;
+  SimNode node(clock, fabric, "alone:1", Role::kDecode,
+               {.pool = {.page_tokens = static_cast<uint32_t>(context),
+                         .context_tokens = context,
+                         .pool_tokens = context},
+                .chunk_tokens = context});
+  const Reply& reply = node.submit(
+      prompt,
+      {.max_tokens = options.max_tokens, .temperature = options.temperature, .seed = options.seed});
+  clock.run_until([&] { return !reply.ends.empty(); });
+  return reply;
+}
+
+}  // namespace
+
+void SimRunner::submit(const kvsafe_step& step, Completion<> done) {
+  ++steps_started;
+  largest_batch = std::max(largest_batch, step.sequence_count);
+  loop_.post_after(step_time, [this, step, done = std::move(done)] {
+    if (kernel) return done(kernel(step));
+    toy::run_step(layout_, step);
+    done({});
+  });
+}
+
+SimNode::SimNode(SimClock& clock, SimSwitch& fabric, std::string name, std::optional<Role> role,
+                 const NodeSpec& spec)
+    : address(std::move(name)),
+      loop(clock.make_loop()),
+      pool(spec.pool, role == Role::kPrefill ? "prefill" : "decode"),
+      runner(*loop, pool.exported_layout()),
+      network(std::in_place, fabric, *loop, address) {
+  const auto keep_line = [](void* lines, uint32_t /*level*/, const char* line) {
+    static_cast<std::vector<std::string>*>(lines)->emplace_back(line);
+  };
+  const Environment environment{*loop, &*network, entropy_, Logger(keep_line, &log), {}};
+  const ServingSettings settings{toy::kVocabSize, spec.stop_tokens, spec.chunk_tokens,
+                                 spec.max_running, spec.max_requests};
+  machine = role ? std::make_unique<Machine>(environment, pool.shared(), *role, settings, runner,
+                                             spec.arithmetic)
+                 : std::make_unique<Machine>(environment, pool.shared());
+}
+
+void SimNode::kill() {
+  loop->stop();
+  network.reset();
+  machine.reset();
+}
+
+const Reply& SimNode::submit(Prompt prompt, const GenerateOptions& options) {
+  Reply& reply = replies.emplace_back(Reply{RequestId{replies.size() + 1}});
+  machine->decode().submit(reply.id, std::move(prompt), options, std::make_unique<Recorder>(reply));
+  return reply;
+}
+
+SimNode& Cluster::start_prefill(const NodeSpec& spec, std::string address) {
+  prefill_addresses_.push_back(address);
+  return nodes_.emplace_back(clock, fabric_, std::move(address), Role::kPrefill, spec);
+}
+
+SimNode& Cluster::start_decode(const NodeSpec& spec) {
+  SimNode& node = nodes_.emplace_back(clock, fabric_, fmt::format("decode:{}", nodes_.size()),
+                                      Role::kDecode, spec);
+  for (const auto& address : prefill_addresses_) must(node.machine->decode().add_prefill(address));
+  return node;
+}
+
+SimNode& Cluster::start_endpoint(std::string address, const PoolSpec& spec) {
+  return nodes_.emplace_back(clock, fabric_, std::move(address), std::nullopt, NodeSpec{spec});
+}
+
+const Outcome& Cluster::await(const Reply& reply) {
+  run_until([&] { return !reply.ends.empty(); });
+  return reply.ends.front();
+}
+
+void Cluster::run_until(const std::function<bool()>& done) {
+  if (!clock.run_until(done)) throw std::runtime_error("no progress in ten simulated minutes");
+}
+
+// A second is far less than any timeout, so nothing here is cleaned up by one.
+void Cluster::expect_at_rest() {
+  clock.run_for(1s);
+  for (SimNode& node : nodes_) {
+    SCOPED_TRACE(node.address);
+    EXPECT_TRUE(is_ok(node.pool->audit()));
+    EXPECT_EQ(node.pool->counts().in_use, 0U);
+    EXPECT_EQ(node.pool->counts().quarantined, 0U);
+    if (!node.machine) continue;
+    EXPECT_EQ(node.stats().requests_active, 0U);
+    for (const Reply& reply : node.replies) EXPECT_EQ(reply.ends.size(), 1U);
+  }
+}
+
+testing::AssertionResult is_exact_prefix(const Reply& reply, const Prompt& prompt,
+                                         const GenerateOptions& options) {
+  const Reply alone = run_alone(prompt, options);
+  for (size_t index = 0; index < reply.tokens.size(); ++index) {
+    if (reply.logits[index] != alone.logits.at(index) ||
+        reply.tokens[index] != alone.tokens[index]) {
+      return testing::AssertionFailure() << "token " << index << " differs from the run alone";
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+testing::AssertionResult is_exact(const Reply& reply, const Prompt& prompt,
+                                  const GenerateOptions& options) {
+  if (reply.ends.empty()) return testing::AssertionFailure() << "it has not ended";
+  if (auto ended = ended_as(reply.ends[0], State::kFinished, Code::kLength); !ended) return ended;
+  if (reply.tokens.size() != options.max_tokens) {
+    return testing::AssertionFailure() << "it has " << reply.tokens.size() << " tokens";
+  }
+  return is_exact_prefix(reply, prompt, options);
+}
+
+testing::AssertionResult ended_as(const Outcome& outcome, State state, Code reason,
+                                  std::initializer_list<std::string_view> words) {
+  if (outcome.state != state) {
+    return testing::AssertionFailure()
+           << name_of(outcome.state) << ", not " << name_of(state) << ": " << outcome.message;
+  }
+  return is_error(Error{outcome.reason, outcome.message}, reason, words);
+}
+
+}  // namespace kvsafe

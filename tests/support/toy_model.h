@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "kvsafe.h"
+
+// A model whose KV is a few bytes a token, and whose logits digest every slot of every page that
+// it is given, the unwritten tail included. One stale, misplaced or damaged byte changes its reply.
+// It knows only the public header, as a host's kernels would.
+namespace kvsafe::toy {
+
+inline constexpr uint64_t kVocabSize = 50;
+inline constexpr uint64_t kTokenBytes = 32;  // Over all planes.
+inline constexpr uint64_t kGroupCount = 2;
+
+// Two planes in group 0, and one in group 1.
+std::vector<kvsafe_plane> planes();
+
+kvsafe_layout layout_of(const std::vector<kvsafe_plane>& planes, uint32_t page_tokens,
+                        uint64_t page_count = 0);
+
+// `layout` has its bases and strides filled in.
+void run_step(const kvsafe_layout& layout, const kvsafe_step& step);
+
+std::vector<uint32_t> prompt(uint64_t token_count, uint32_t seed = 0);
+
+}  // namespace kvsafe::toy
