@@ -1,0 +1,56 @@
+/* The serving layer: streams a model's reply to a prompt.
+ *
+ *     cc generate.c $(pkg-config --cflags --libs kvsafe) && ./a.out MODEL_FOLDER "Once upon a time"
+ *
+ * Add a prefill node's HOST:PORT and the key file to have the prompt computed there. */
+
+#include <kvsafe.h>
+#include <stdio.h>
+#include <string.h>
+
+#define TRY(call)                           \
+  if ((call) != KVSAFE_OK) {                \
+    fprintf(stderr, "%s\n", error.message); \
+    return 2;                               \
+  }
+
+int main(int argc, char** argv) {
+  if (argc != 3 && argc != 5) {
+    fprintf(stderr, "usage: %s MODEL_FOLDER PROMPT [HOST:PORT KEY_FILE]\n", argv[0]);
+    return 2;
+  }
+  kvsafe_error error = {sizeof error};
+  kvsafe_network_config network = {sizeof network};
+  kvsafe_node_config config = {sizeof config, .model_path = argv[1]};
+  kvsafe_node node;
+  if (argc == 5) {
+    network.key_file = argv[4];
+    config.network = &network;
+  }
+  TRY(kvsafe_tokenizer_open(argv[1], &config.tokenizer, &error));
+  TRY(kvsafe_node_create(&config, &node, &error));
+  if (argc == 5) TRY(kvsafe_node_add_prefill(node, argv[3], NULL, &error));
+
+  const kvsafe_request_options options = {sizeof options, .max_tokens = 32};
+  uint32_t tokens[1024];
+  size_t count;
+  kvsafe_queue queue;
+  kvsafe_request request;
+  TRY(kvsafe_tokenize(config.tokenizer, argv[2], strlen(argv[2]), 0, tokens, 1024, &count, &error));
+  TRY(kvsafe_queue_create(&queue, &error));
+  TRY(kvsafe_request_submit(node, tokens, count, &options, queue, 0, &request, &error));
+
+  kvsafe_event event;
+  do {
+    TRY(kvsafe_queue_poll(queue, &event, 1, sizeof event, &count, -1, &error));
+    fwrite(event.text, 1, event.text_size, stdout);
+    fflush(stdout);
+  } while (event.kind != KVSAFE_EVENT_END);
+  fprintf(stderr, "\n%s: %s\n", kvsafe_state_name(event.state), event.message);
+
+  TRY(kvsafe_request_release(request, &error));
+  TRY(kvsafe_queue_release(queue, &error));
+  TRY(kvsafe_node_release(node, &error));
+  TRY(kvsafe_tokenizer_release(config.tokenizer, &error));
+  return event.state == KVSAFE_STATE_FINISHED ? 0 : 1;
+}
