@@ -27,19 +27,33 @@ def assert_refused(outcome, *words):
         assert str(word) in outcome.stderr
 
 
-def assert_only_the_middle_is_rejected(outcome, good_result):
+def assert_peer_refused(outcome, reason, *words):
+    """The fault is in the configuration, so the status is 2, but the request has its result."""
+    (result,) = outcome.results
+    assert (outcome.status, result["state"], result["reason"]) == (2, "rejected", reason)
+    for word in words:
+        assert word in result["message"]
+
+
+def replies(outcome):
+    """What each request produced, without its timings."""
+    fields = ("state", "reason", "tokens", "logprobs", "text")
+    return [[result[field] for field in fields] for result in outcome.results]
+
+
+def assert_only_the_middle_is_rejected(outcome, good_reply):
     assert (outcome.status, outcome.states) == (1, ["finished", "rejected", "finished"])
-    before, rejected, after = outcome.results
-    assert before == after == good_result
+    assert replies(outcome)[::2] == [good_reply] * 2
+    rejected = outcome.results[1]
     assert rejected["tokens"] == rejected["logprobs"] == []
     return rejected
 
 
 @pytest.fixture
-def good_result(generate, tiny_llama):
-    (result,) = generate(tiny_llama, [GOOD]).results
-    assert result["state"] == "finished"
-    return result
+def good_reply(generate, tiny_llama):
+    outcome = generate(tiny_llama, [GOOD])
+    assert outcome.states == ["finished"]
+    return replies(outcome)[0]
 
 
 @pytest.fixture
@@ -54,18 +68,18 @@ class TestRequests:
         ("tokens", "reason", "words"),
         [
             ([], "invalid_prompt", ["empty"]),
-            ([5, VOCAB_SIZE], "invalid_prompt", [VOCAB_SIZE]),
-            ([2**32 - 1], "invalid_prompt", [2**32 - 1, VOCAB_SIZE]),
+            ([5, VOCAB_SIZE], "invalid_prompt", ["position 1", VOCAB_SIZE]),
+            ([2**32 - 1], "invalid_prompt", ["position 0", VOCAB_SIZE]),
             ([5] * (CONTEXT_TOKENS + 1), "context_exceeded", [CONTEXT_TOKENS + 1, CONTEXT_TOKENS]),
         ],
         ids=["empty", "id_just_out_of_range", "largest_id", "one_token_too_long"],
     )
     def test_bad_prompt_is_rejected_alone(
-        self, request, generate, tiny_llama, good_result, remote, tokens, reason, words
+        self, request, generate, tiny_llama, good_reply, remote, tokens, reason, words
     ):
         prefill = request.getfixturevalue("prefill") if remote else None
         outcome = generate(tiny_llama, [GOOD, {"tokens": tokens}, GOOD], prefill=prefill)
-        rejected = assert_only_the_middle_is_rejected(outcome, good_result)
+        rejected = assert_only_the_middle_is_rejected(outcome, good_reply)
         assert rejected["reason"] == reason
         assert all(str(word) in rejected["message"] for word in words), rejected["message"]
 
@@ -93,9 +107,9 @@ class TestRequests:
         ],
         ids=lambda line: ascii(line[:40]),
     )
-    def test_malformed_line_is_rejected_alone(self, generate, tiny_llama, good_result, line):
+    def test_malformed_line_is_rejected_alone(self, generate, tiny_llama, good_reply, line):
         outcome = generate(tiny_llama, b"\n".join([GOOD_LINE, line, GOOD_LINE]))
-        assert assert_only_the_middle_is_rejected(outcome, good_result)["message"]
+        assert assert_only_the_middle_is_rejected(outcome, good_reply)["message"]
 
     def test_bad_text_is_rejected_alone(self, generate, distilgpt2):
         prompts = [b"Hello", b"", b"caf\xe9", rb"\ud800", b"Hello"]
@@ -103,7 +117,7 @@ class TestRequests:
         outcome = generate(distilgpt2, lines, max_tokens=3)
         assert outcome.status == 1
         assert outcome.states == ["finished", "rejected", "rejected", "rejected", "finished"]
-        assert outcome.results[0] == outcome.results[-1]
+        assert replies(outcome)[0] == replies(outcome)[-1]
 
     @pytest.mark.parametrize(("prompt", "word"), [(b"", "empty"), (b"caf\xe9", "UTF-8")])
     def test_bad_prompt_option_is_rejected(self, distilgpt2, prompt, word):
@@ -116,12 +130,12 @@ class TestRequests:
         )
         assert word in result["message"]
 
-    def test_file_may_have_a_bom_crlf_and_blank_lines(self, generate, tiny_llama, good_result):
+    def test_file_may_have_a_bom_crlf_and_blank_lines(self, generate, tiny_llama, good_reply):
         content = (
             b"\xef\xbb\xbf" + GOOD_LINE + b"\r\n\r\n  \t\n\n" + GOOD_LINE + b"\r\n" + GOOD_LINE
         )
         outcome = generate(tiny_llama, content)
-        assert (outcome.status, outcome.results) == (0, [good_result] * 3)
+        assert (outcome.status, replies(outcome)) == (0, [good_reply] * 3)
 
     def test_prompt_too_long_for_the_prefill_pool_allocates_and_sends_nothing(
         self, generate, tiny_llama, key_file
@@ -209,25 +223,27 @@ class TestUsage:
 
 class TestPeers:
     def test_port_in_use_is_named_and_its_owner_unharmed(
-        self, generate, tiny_llama, key_file, prefill, good_result
+        self, generate, tiny_llama, key_file, prefill, good_reply
     ):
         outcome = kvsafe("prefill", model=tiny_llama, key_file=key_file, listen=prefill.address)
         assert_refused(outcome, prefill.address, "in use")
-        assert generate(tiny_llama, [GOOD], prefill=prefill).results == [good_result]
+        assert replies(generate(tiny_llama, [GOOD], prefill=prefill)) == [good_reply]
 
     def test_wrong_key_gets_nothing(self, generate, tiny_llama, prefill, tmp_path):
         other_key = harness.make_key(tmp_path / "other.key")
-        assert_refused(generate(tiny_llama, [GOOD], prefill=prefill, key_file=other_key), "key")
+        outcome = generate(tiny_llama, [GOOD], prefill=prefill, key_file=other_key)
+        assert_peer_refused(outcome, "authentication", "cluster key")
         totals = prefill.stop()
         assert totals["pages_allocated_total"] == totals["requests_rejected_total"] == 0
 
     def test_other_weights_of_the_same_shape_are_refused(self, generate, prefill, tmp_path):
         other = checkpoints.write(tmp_path / "other", checkpoints.llama(), seed=1)
-        assert_refused(generate(other, [GOOD], prefill=prefill), "model")
+        assert_peer_refused(generate(other, [GOOD], prefill=prefill), "mismatch", "model")
         assert prefill.stop()["pages_allocated_total"] == 0
 
     def test_another_kv_type_is_refused(self, generate, tiny_llama, prefill):
-        assert_refused(generate(tiny_llama, [GOOD], prefill=prefill, kv_dtype="f32"), "f32", "f16")
+        outcome = generate(tiny_llama, [GOOD], prefill=prefill, kv_dtype="f32")
+        assert_peer_refused(outcome, "mismatch", "kv_dtype", "f32", "f16")
 
     def test_unreachable_prefill_node_rejects_the_request(self, tiny_llama, key_file, tmp_path):
         requests = tmp_path / "requests.jsonl"
@@ -246,7 +262,7 @@ class TestPeers:
         )
         assert address in result["message"]
 
-    def test_strangers_hold_up_nobody(self, generate, tiny_llama, key_file, good_result):
+    def test_strangers_hold_up_nobody(self, generate, tiny_llama, key_file, good_reply):
         greetings = [
             b"",
             b"GET / HTTP/1.1\r\n\r\n",
@@ -263,6 +279,6 @@ class TestPeers:
                 stranger = strangers.enter_context(socket.create_connection((host, port)))
                 stranger.sendall(greeting)
 
-            assert generate(tiny_llama, [GOOD], prefill=prefill).results == [good_result]
+            assert replies(generate(tiny_llama, [GOOD], prefill=prefill)) == [good_reply]
             totals = prefill.stop()
         assert (totals["requests_finished_total"], totals["requests_rejected_total"]) == (1, 0)

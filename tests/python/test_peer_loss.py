@@ -126,7 +126,6 @@ def test_losing_prefill_ends_its_request_and_a_restarted_one_is_used(
     assert (meanwhile.state, meanwhile.reason) == ("rejected", "peer_unavailable")
 
     with start_prefill(listen=prefill.address) as restarted:
-        wait_until(lambda: decode.stats().peers_connected == 1)
         assert_serves_exactly(decode)
         assert restarted.stop()["pages_in_use"] == 0
 
@@ -139,7 +138,6 @@ def test_thawed_prefill_drops_its_old_request_and_serves_again(decode, start_pre
         assert_ends_for_lack_of_its_peer(decode, request)
 
         prefill.process.send_signal(signal.SIGCONT)
-        wait_until(lambda: decode.stats().peers_connected == 1)
         assert_serves_exactly(decode)
         assert prefill.stop()["pages_in_use"] == 0
 
@@ -153,12 +151,12 @@ def test_losing_prefill_spares_a_request_that_has_its_kv(decode, start_prefill, 
         prefill.process.send_signal(signal_number)
         decode.poll_until(lambda: decode.stats().peers_connected == 0, PATIENCE_S)
 
-        # Taking the events that wait could pass for progress, so ask the node itself.
-        assert decode.stats().requests_active == 1
         count = len(request.tokens)
         decode.poll_until(lambda: len(request.tokens) > count + 100 or request.end, PATIENCE_S)
         assert request.state == "accepted"
-        assert decode.stats().requests_failed_total == 0
+        # Those tokens may have waited in the queue, so ask the node as well.
+        stats = decode.stats()
+        assert (stats.requests_active, stats.requests_failed_total) == (1, 0)
 
 
 @kill_or_freeze

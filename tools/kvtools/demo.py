@@ -148,8 +148,8 @@ class Demo:
         pool_tokens, prompt_tokens = self.context_tokens // 2, self.context_tokens * 3 // 4
         say(
             f"A new prefill node advertises {self.context_tokens:,} tokens of context, but its pool"
-            f" holds {pool_tokens:,}. An engine that lets a longer prompt through sends part of"
-            " its KV, and decodes over pages that still hold other tenants' data."
+            f" holds {pool_tokens:,}. An engine that lets a longer prompt through would send"
+            " part of its KV, and decode over pages that still hold other tenants' data."
         )
         print()
         prompt = (self.tokenizer.encode("and so on ") * prompt_tokens)[:prompt_tokens]
