@@ -72,15 +72,18 @@ class CpuRig {
     std::vector<kvsafe_code> verdicts(parts.size());
     std::promise<Status> promise;
     std::future<Status> result = promise.get_future();
+    // The completion owns the promise, since set_value() may still be running when get() returns.
+    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of a moved promise.
+    Completion<> done = [promise = std::move(promise)](Status status) mutable {
+      promise.set_value(std::move(status));
+    };
     runner_.submit({sizeof(kvsafe_step),
                     {},
                     sequences.data(),
                     sequences.size(),
                     sizeof(kvsafe_sequence),
                     verdicts.data()},
-                   [promise = std::move(promise)](Status status) mutable {
-                     promise.set_value(std::move(status));
-                   });
+                   std::move(done));
     return result.get();
   }
 
