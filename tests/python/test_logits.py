@@ -14,7 +14,8 @@ from support import PROSE, random_prompt
 
 # The largest difference allowed in any logit. The reference reads the same stored weights, so
 # their type costs nothing; 16-bit KV costs its rounding, 2^-11 or 2^-8 of each key and value.
-TOLERANCE = {"f32": 1e-3, "f16": 5e-2, "bf16": 4e-1}
+# Rounding KV to f16 inside transformers moves distilgpt2's logits, which reach -120, by 0.05.
+TOLERANCE = {"f32": 1e-3, "f16": 0.1, "bf16": 0.5}
 
 NEW_TOKENS = 12
 

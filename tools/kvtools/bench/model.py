@@ -5,7 +5,7 @@ import os
 import random
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -59,41 +59,50 @@ class Peer:
         ).eval()
         self.vocab_size: int = self._model.config.vocab_size
 
-    def prefill(self) -> float:
-        tokens = self._generate(PREFILL_TOKENS)
-        return PREFILL_TOKENS / next(tokens)
+    def prefill(self, prompt_tokens: int = PREFILL_TOKENS) -> float:
+        return prompt_tokens / next(self._generate(prompt_tokens))
 
-    def decode(self) -> float:
-        tokens = self._generate(DECODE_PROMPT_TOKENS)
-        next(tokens)
-        return DECODE_TOKENS / sum(next(tokens) for _ in range(DECODE_TOKENS))
+    def decode(
+        self, prompt_tokens: int = DECODE_PROMPT_TOKENS, count: int = DECODE_TOKENS
+    ) -> float:
+        seconds = self._generate(prompt_tokens)
+        next(seconds)
+        return count / sum(next(seconds) for _ in range(count))
 
     def _generate(self, prompt_tokens: int) -> Iterator[float]:
         """Generates greedily without end, and yields the seconds that each token took."""
         tokens, cache = torch.tensor([fresh_prompt(prompt_tokens, self.vocab_size)]), None
         while True:
             start_s = time.perf_counter()
-            output = self._model(tokens, past_key_values=cache, use_cache=True, logits_to_keep=1)
-            tokens, cache = output.logits.argmax(-1), output.past_key_values
+            output = self._model(tokens, cache=cache, use_cache=True, logits_to_keep=1)
+            tokens, cache = output.logits.argmax(-1), output.cache
             yield time.perf_counter() - start_s
+
+
+def shortlist(peers: list[Peer], probe: Callable[[Peer], float]) -> list[Peer]:
+    """Drops the hopeless on a small job: a type that the processor lacks can take minutes a run."""
+    rates = [max(probe(peer), probe(peer)) for peer in peers]
+    return [peer for peer, rate in zip(peers, rates, strict=True) if 4 * rate >= max(rates)]
 
 
 def measure(name: str, threads: int, runs: int) -> Iterator[Row]:
     model, label = harness.fetch_model(name), Path(name).name
     print(f"{label}: {threads} threads, medians of {runs} runs", file=sys.stderr)
     peers = [Peer(model, dtype, attention) for dtype in PEER_DTYPES for attention in PEER_ATTENTION]
+    prefill_peers = shortlist(peers, lambda peer: peer.prefill(32))
+    decode_peers = shortlist(peers, lambda peer: peer.decode(1, 4))
     with abi.DecodeNode(model, threads=threads) as node:
         ours = Ours(node, peers[0].vocab_size)
         row = partial(compare, unit="tokens/s", runs=runs)
         yield row(
             f"{label} prefill {PREFILL_TOKENS}",
             ours=ours.prefill,
-            peers={peer.name: peer.prefill for peer in peers},
+            peers={peer.name: peer.prefill for peer in prefill_peers},
         )
         yield row(
             f"{label} decode {DECODE_PROMPT_TOKENS}+{DECODE_TOKENS}",
             ours=ours.decode,
-            peers={peer.name: peer.decode for peer in peers},
+            peers={peer.name: peer.decode for peer in decode_peers},
         )
 
 
