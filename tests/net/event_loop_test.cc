@@ -190,7 +190,7 @@ TEST_F(Dialling, NamesBeyondTheLimitOnThreadsWaitTheirTurn) {
 }
 
 TEST_F(Dialling, DestroyingTheResolverWaitsForItsThreads) {
-  const auto abandoned = dial("slow:1");
+  dial("slow:1");
   const std::jthread releaser([&] {
     std::this_thread::sleep_for(50ms);
     released = true;

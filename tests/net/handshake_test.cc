@@ -68,6 +68,7 @@ TEST_F(Handshake, IsTls13WithAesGcmAndAnEphemeralKeyAndNoTicket) {
   EXPECT_STREQ(SSL_get_version(ssl.get()), "TLSv1.3");
   EXPECT_STREQ(SSL_get_cipher_name(ssl.get()), "TLS_AES_128_GCM_SHA256");
   EVP_PKEY* ephemeral = nullptr;
+  // NOLINTNEXTLINE(bugprone-multi-level-implicit-pointer-conversion): inside OpenSSL's macro.
   EXPECT_TRUE(SSL_get_peer_tmp_key(ssl.get(), &ephemeral));
   EVP_PKEY_free(ephemeral);
 
@@ -76,6 +77,7 @@ TEST_F(Handshake, IsTls13WithAesGcmAndAnEphemeralKeyAndNoTicket) {
   server.loop.run([&] { server.network->close(peer); });
   ASSERT_TRUE(is_hung_up(socket));
   char byte = 0;
+  // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): no lock is held.
   EXPECT_EQ(::recv(socket.get(), &byte, 1, 0), 0);
 }
 

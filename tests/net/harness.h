@@ -100,7 +100,7 @@ class Node : public Network::Observer {
     EXPECT_TRUE(record_.exceptions.empty()) << record_.exceptions.front().message;
   }
 
-  PeerId dial(const std::string& to) {
+  PeerId dial(const std::string& to) const {
     return loop.run([&] { return network->connect(to); });
   }
   PeerId connect(const std::string& to) {
@@ -108,7 +108,7 @@ class Node : public Network::Observer {
     await([&](Record& record) { return std::ranges::count(record.connected, peer) == 1; });
     return peer;
   }
-  void send(PeerId peer, Frame frame) {
+  void send(PeerId peer, Frame frame) const {
     loop.run([&] { network->send(peer, std::move(frame)); });
   }
 

@@ -12,6 +12,17 @@
 namespace kvsafe::cli {
 namespace {
 
+// An option with one value, which `store` takes or refuses.
+template <typename Store>
+CLI::Option* add_value(CLI::App& app, const std::string& name, const Store& store,
+                       const std::string& help) {
+  const CLI::callback_t callback = [store](const CLI::results_t& values) {
+    store(values.front());
+    return true;
+  };
+  return app.add_option(name, callback, help);
+}
+
 // CLI11's own conversions read "010" as eight, and let some numbers wrap round.
 template <typename Number>
 bool parse_number(const std::string& text, Number& number) {
@@ -29,13 +40,13 @@ void add_integer(CLI::App& app, const std::string& name, Integer& target, const 
     throw CLI::ValidationError(name, fmt::format("\"{}\" is not a whole number from {} to {}", text,
                                                  least, std::numeric_limits<Integer>::max()));
   };
-  app.add_option_function<std::string>(name, store, help)->type_name("N");
+  add_value(app, name, store, help)->type_name("N");
 }
 
 CLI::Option* add_text(CLI::App& app, const std::string& name, const std::string& placeholder,
                       std::optional<std::string>& target, const std::string& help) {
   const auto store = [&target](const std::string& text) { target = text; };
-  return app.add_option_function<std::string>(name, store, help)->type_name(placeholder);
+  return add_value(app, name, store, help)->type_name(placeholder);
 }
 
 void add_model(CLI::App& app, NodeOptions& node) {
@@ -63,10 +74,10 @@ void add_node_options(CLI::App& app, NodeOptions& node) {
 
   const std::map<std::string, uint32_t> dtypes = {
       {"f32", KVSAFE_DTYPE_F32}, {"f16", KVSAFE_DTYPE_F16}, {"bf16", KVSAFE_DTYPE_BF16}};
-  app.add_option_function<std::string>(
-         "--kv-dtype",
-         [&node, dtypes](const std::string& name) { node.kv_dtype = dtypes.at(name); },
-         "How KV is stored (default: f16)")
+  add_value(
+      app, "--kv-dtype",
+      [&node, dtypes](const std::string& name) { node.kv_dtype = dtypes.at(name); },
+      "How KV is stored (default: f16)")
       ->type_name("TYPE")
       ->check(CLI::IsMember(dtypes));
   app.add_option("--device", node.device, "Where the model runs (default: cpu)")
@@ -87,8 +98,8 @@ void add_request_settings(CLI::App& app, RequestSettings& settings) {
     throw CLI::ValidationError("--temperature",
                                fmt::format("\"{}\" is not a finite number, 0 or more", text));
   };
-  app.add_option_function<std::string>("--temperature", store_temperature,
-                                       "How freely to sample (default: 0, which is greedy)")
+  add_value(app, "--temperature", store_temperature,
+            "How freely to sample (default: 0, which is greedy)")
       ->type_name("T");
   add_integer(app, "--seed", settings.seed, "The same seed gives the same tokens (default: 0)", 0);
   app.add_option("--tenant", settings.tenant, "Whose request it is; tenants never share KV")

@@ -1,6 +1,7 @@
 #include "tools/kvsafe/window.h"
 
 #include <array>
+#include <ranges>
 #include <span>
 #include <utility>
 
@@ -61,7 +62,7 @@ void Window::print_to(Printer& printer) {
 void Window::cancel_all() {
   // Releasing a request cancels it, and its end still arrives. The newest go first, so that none
   // starts on the pages that an older one has just given back.
-  for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) entry->handle = {};
+  for (Entry& entry : std::views::reverse(entries_)) entry.handle = {};
 }
 
 }  // namespace kvsafe::cli
