@@ -83,8 +83,8 @@ static kvsafe_transfer run_source(int router) {
   kvsafe_transfer offer;
   check(kvsafe_endpoint_get_address(endpoint, out.address, sizeof out.address, &error));
   check(kvsafe_ticket_create(0, out.ticket, sizeof out.ticket, &out.ticket_size, &error));
-  check(kvsafe_transfer_offer(endpoint, out.ticket, out.ticket_size, lease, NULL, queue, 0, &offer,
-                              &error));
+  check(kvsafe_transfer_offer(endpoint, out.ticket, out.ticket_size, lease, NULL, NULL, queue, 0,
+                              &offer, &error));
   check(kvsafe_transfer_add_seal(offer, seal, &error));
   check(kvsafe_seal_release(seal, &error));
   require(write(router, &out, sizeof out) == sizeof out, "the destination is gone");
@@ -96,8 +96,8 @@ static kvsafe_transfer run_destination(int router) {
   struct handoff in;
   kvsafe_transfer pull;
   require(read(router, &in, sizeof in) == sizeof in, "the source is gone");
-  check(kvsafe_transfer_pull(endpoint, in.address, in.ticket, in.ticket_size, lease, NULL, queue, 0,
-                             &pull, &error));
+  check(kvsafe_transfer_pull(endpoint, in.address, in.ticket, in.ticket_size, lease, NULL, NULL,
+                             queue, 0, &pull, &error));
   const kvsafe_event end = await_finish();
 
   /* Before each step, check the very table that attention will use. */

@@ -14,7 +14,7 @@
  * - **Handles** hold a checked id; zero is no handle. A stale, foreign or twice-released handle
  *   gives KVSAFE_E_INVALID_HANDLE. Release handles in any order.
  * - **Threads.** Call anything from any thread, except from inside a log sink. Only functions
- *   that say "Blocks" wait for other work.
+ *   that say "Blocks" can take long; others at most wait their turn on a node's own thread.
  * - **Structs** start with `struct_size`. Zero the struct, set `struct_size` to its `sizeof`, then
  *   set the fields you need: zero means the default. A field that this library does not know must
  *   be zero. An array of structs comes with its stride in bytes.
@@ -270,7 +270,10 @@ typedef struct kvsafe_plane {
   uint64_t flags;        /**< KVSAFE_PLANE_*. */
 } kvsafe_plane;
 
-/** The shape of a pool. Peers may differ in strides, `page_count` and `page_tokens`. */
+/**
+ * The shape of a pool. Peers may differ in strides and `page_count`, and in `page_tokens` too if
+ * they set the same `block_tokens`. Adopted planes lie apart, or interleave with equal strides.
+ */
 typedef struct kvsafe_layout {
   size_t struct_size;
   const kvsafe_plane* planes;
@@ -457,6 +460,12 @@ typedef struct kvsafe_node_config {
 
   kvsafe_log_sink log;
   void* log_context;
+
+  /**
+   * While a step has run for longer than this, the node fails its requests and rejects new ones.
+   * The step's pages stay quarantined. Default 600,000.
+   */
+  uint64_t step_timeout_ms;
 } kvsafe_node_config;
 
 /** What a node enforces. */
@@ -479,8 +488,8 @@ KVSAFE_API kvsafe_code kvsafe_node_create(const kvsafe_node_config* config, kvsa
 
 /**
  * Tells a decode node of a prefill node at HOST:PORT; at most 1,024. It connects in the
- * background, and again whenever the connection is lost. `prefill`, which may be NULL, receives
- * the number for kvsafe_request_options; the same address always gets the same one.
+ * background, and after a loss, when a request next needs it. `prefill`, which may be NULL,
+ * receives the number for kvsafe_request_options; the same address always gets the same one.
  */
 KVSAFE_API kvsafe_code kvsafe_node_add_prefill(kvsafe_node node, const char* address,
                                                uint32_t* prefill, kvsafe_error* error);
@@ -523,7 +532,7 @@ typedef struct kvsafe_request_options {
   uint32_t timeout_ms; /**< From submission to the end state. Default: none. */
   /**
    * A number from kvsafe_node_add_prefill(), or KVSAFE_PREFILL_LOCAL. Default: the prefill node
-   * with the least work from this node, or this node if none was added.
+   * with the least work from this node that will take the prompt, or this node if none was added.
    */
   uint32_t prefill;
   /** Keep the logits of the first so many tokens for kvsafe_request_get_logits(); up to 1,024. */
@@ -531,8 +540,8 @@ typedef struct kvsafe_request_options {
 } kvsafe_request_options;
 
 /**
- * Submits a prompt to a decode node. `options` may be NULL. A prompt that cannot be served is not
- * an error here: its request ends as REJECTED.
+ * Submits a prompt of at most 2^24 tokens to a decode node. `options` may be NULL. A prompt that
+ * cannot be served is not an error here: its request ends as REJECTED.
  *
  * A stop token is reported like any other, and is the last.
  */
@@ -608,7 +617,7 @@ KVSAFE_API kvsafe_code kvsafe_lease_check(kvsafe_lease lease, uint32_t group, co
                                           size_t page_count, uint64_t position_count,
                                           kvsafe_error* error);
 
-/** Ends a lease. Its pages are quarantined until its pins, seals and transfers are gone. */
+/** Ends a lease. Its pages are quarantined until its pins, seals and pulls are gone. */
 KVSAFE_API kvsafe_code kvsafe_lease_release(kvsafe_lease lease, kvsafe_error* error);
 
 /* ---- KV layer: pins and seals ---------------------------------------------------------------- */
@@ -652,13 +661,16 @@ KVSAFE_API kvsafe_code kvsafe_pin_verify(kvsafe_pin pin, const void* manifest, s
                                          void* stream, kvsafe_queue queue, uint64_t user_data,
                                          kvsafe_error* error);
 
-/** Releases a pin, once nothing can use its pages. A write pin's slots stay unreadable. */
+/**
+ * Releases a pin, once nothing can use its pages. A write pin's slots stay unreadable; if it began
+ * inside a page, the next write there must reach at least as far.
+ */
 KVSAFE_API kvsafe_code kvsafe_pin_release(kvsafe_pin pin, kvsafe_error* error);
 
 /**
- * Checksums written slots, and pins them until the seal is released. The region starts a block.
- * The seal can be used once the operation has ended as FINISHED; for host memory, that is before
- * this returns.
+ * Checksums written slots of the prompt, and pins them until the seal is released. The region
+ * starts a block. The seal can be used once the operation has ended as FINISHED; for host memory,
+ * that is before this returns.
  */
 KVSAFE_API kvsafe_code kvsafe_seal_create(kvsafe_lease lease, const kvsafe_region* region,
                                           void* stream, kvsafe_queue queue, uint64_t user_data,
@@ -705,6 +717,13 @@ KVSAFE_API kvsafe_code kvsafe_endpoint_release(kvsafe_endpoint endpoint, kvsafe_
 KVSAFE_API kvsafe_code kvsafe_ticket_create(uint32_t lifetime_ms, void* ticket, size_t capacity,
                                             size_t* size, kvsafe_error* error);
 
+/** How to run one side of a transfer. NULL gives the defaults. */
+typedef struct kvsafe_transfer_options {
+  size_t struct_size;
+  /** From this call to the end state, waiting for seals included. Default 600,000. */
+  uint64_t timeout_ms;
+} kvsafe_transfer_options;
+
 /**
  * Offers a region of a lease under a ticket. It need not be written yet: only what
  * kvsafe_transfer_add_seal() adds can move. FINISHED means that the other side has verified all
@@ -712,9 +731,10 @@ KVSAFE_API kvsafe_code kvsafe_ticket_create(uint32_t lifetime_ms, void* ticket, 
  */
 KVSAFE_API kvsafe_code kvsafe_transfer_offer(kvsafe_endpoint endpoint, const void* ticket,
                                              size_t ticket_size, kvsafe_lease lease,
-                                             const kvsafe_region* region, kvsafe_queue queue,
-                                             uint64_t user_data, kvsafe_transfer* transfer,
-                                             kvsafe_error* error);
+                                             const kvsafe_region* region,
+                                             const kvsafe_transfer_options* options,
+                                             kvsafe_queue queue, uint64_t user_data,
+                                             kvsafe_transfer* transfer, kvsafe_error* error);
 
 /**
  * Lets a sealed part of an offer move. Parts do not overlap, and each ends with a block or with
@@ -724,12 +744,13 @@ KVSAFE_API kvsafe_code kvsafe_transfer_add_seal(kvsafe_transfer transfer, kvsafe
                                                 kvsafe_error* error);
 
 /**
- * Pulls a region of the offer at HOST:PORT into a lease. The region starts a page, and ends with a
+ * Pulls a region of the offer at HOST:PORT into a lease. The region starts a block, and ends with a
  * block or with the offer. Its slots become readable, all at once, when the pull is FINISHED.
  */
 KVSAFE_API kvsafe_code kvsafe_transfer_pull(kvsafe_endpoint endpoint, const char* address,
                                             const void* ticket, size_t ticket_size,
                                             kvsafe_lease lease, const kvsafe_region* region,
+                                            const kvsafe_transfer_options* options,
                                             kvsafe_queue queue, uint64_t user_data,
                                             kvsafe_transfer* transfer, kvsafe_error* error);
 

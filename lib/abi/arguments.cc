@@ -2,6 +2,13 @@
 
 namespace kvsafe::abi {
 
+Result<uint64_t> read_limit(uint64_t value, uint64_t fallback, uint64_t most, const char* name) {
+  if (value > most) {
+    return fail(Code::kInvalidArgument, "{} is {}, but must be at most {}", name, value, most);
+  }
+  return if_set(value).value_or(fallback);
+}
+
 Result<Prompt> read_prompt(kvsafe_scope scope, const uint32_t* tokens, size_t token_count) {
   KVSAFE_ASSIGN(const auto given, read_array(tokens, token_count, kMaxContextTokens, "tokens"));
   Prompt prompt{{}, {given.begin(), given.end()}};

@@ -16,6 +16,7 @@ std::optional<T> if_set(T value) {
   return value == 0 ? std::nullopt : std::optional(value);
 }
 
+Result<uint64_t> read_limit(uint64_t value, uint64_t fallback, uint64_t most, const char* name);
 Result<Prompt> read_prompt(kvsafe_scope scope, const uint32_t* tokens, size_t token_count);
 Result<Region> read_region(const kvsafe_region* region, const Lease& lease);
 Result<NetworkSettings> read_network(const kvsafe_network_config* config);

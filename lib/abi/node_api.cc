@@ -11,13 +11,6 @@ namespace {
 
 constexpr uint32_t kMaxThreads = 1024;
 
-Result<uint64_t> read_limit(uint64_t value, uint64_t fallback, uint64_t most, const char* name) {
-  if (value > most) {
-    return fail(Code::kInvalidArgument, "{} is {}, but must be at most {}", name, value, most);
-  }
-  return if_set(value).value_or(fallback);
-}
-
 uint32_t usable_processors() {
   cpu_set_t set;
   const bool known = sched_getaffinity(0, sizeof set, &set) == 0;
@@ -98,6 +91,10 @@ Result<NodeSettings> read_node_config(const kvsafe_node_config* from) {
                 read_limit(config.max_running, serving.max_running, 4096, "max_running"));
   KVSAFE_ASSIGN(serving.max_requests, read_limit(config.max_requests, serving.max_requests,
                                                  kMaxTransfers, "max_requests"));
+  KVSAFE_ASSIGN(const uint64_t step_timeout_ms,
+                read_limit(config.step_timeout_ms, to_ms(serving.step_timeout), UINT32_MAX,
+                           "step_timeout_ms"));
+  serving.step_timeout = std::chrono::milliseconds(step_timeout_ms);
   return settings;
 }
 

@@ -54,8 +54,8 @@ kvsafe_code kvsafe_pin_verify(kvsafe_pin pin, const void* manifest, size_t manif
     KVSAFE_ASSIGN(WritePin write, take_write_pin(pin));
     operation->mark_started();
     // The manifest crossed a network, so a damaged one is the transfer's failure, not the call's.
-    Result<Manifest> decoded = Manifest::decode(bytes);
     auto arrival = std::make_shared<Arrival>(std::move(write));
+    Result<Manifest> decoded = Manifest::decode(bytes, arrival->pool().format().hash);
     Arrival& slots = *arrival;
     Completion<> done = [operation, arrival = std::move(arrival)](Status verdict) mutable {
       if (verdict) verdict = arrival->commit();
@@ -97,8 +97,8 @@ kvsafe_code kvsafe_seal_get_manifest(kvsafe_seal seal, void* manifest, size_t ca
                                      size_t* size, kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(const auto found, find(seal).and_then(&SealEntry::get));
-    return write_array(found->manifest(found->region()).encode(), static_cast<std::byte*>(manifest),
-                       capacity, size);
+    return write_array(found->manifest(found->region()).encode(found->pool().format().hash),
+                       static_cast<std::byte*>(manifest), capacity, size);
   });
 }
 

@@ -9,6 +9,8 @@ namespace {
 
 using Side = Endpoint::Transfer::Side;
 
+constexpr uint64_t kDefaultTimeoutMs = 600'000;
+
 Result<Ticket> read_ticket(const void* ticket, size_t size) {
   return read_array(static_cast<const std::byte*>(ticket), size, KVSAFE_TICKET_SIZE, "ticket")
       .and_then(Ticket::decode);
@@ -21,6 +23,7 @@ struct TransferArguments {
   size_t ticket_size;
   kvsafe_lease lease;
   const kvsafe_region* region;
+  const kvsafe_transfer_options* options;
   kvsafe_queue queue;
   uint64_t user_data;
   kvsafe_transfer* transfer;
@@ -32,12 +35,16 @@ Status start_transfer(const TransferArguments& given, const std::optional<std::s
   KVSAFE_ASSIGN(const Ticket ticket, read_ticket(given.ticket, given.ticket_size));
   KVSAFE_ASSIGN(const auto lease, find(given.lease));
   KVSAFE_ASSIGN(const Region region, read_region(given.region, *lease));
+  KVSAFE_ASSIGN(const auto options, read_optional_struct(given.options, "kvsafe_transfer_options"));
+  KVSAFE_ASSIGN(const uint64_t timeout_ms,
+                read_limit(options.timeout_ms, kDefaultTimeoutMs, UINT32_MAX, "timeout_ms"));
+  const std::chrono::milliseconds timeout(timeout_ms);
   KVSAFE_ASSIGN(const auto operation, begin_operation(given.queue, given.user_data));
   const auto entry = std::make_shared<TransferEntry>(
       TransferEntry{endpoint, {source ? Side::kDestination : Side::kSource, ticket, operation}});
   return publish(given.transfer, entry, [&]() -> Status {
-    KVSAFE_TRY(source ? endpoint->pull(*source, ticket, *lease, region, operation)
-                      : endpoint->offer(ticket, *lease, region, operation));
+    KVSAFE_TRY(source ? endpoint->pull(*source, ticket, *lease, region, timeout, operation)
+                      : endpoint->offer(ticket, *lease, region, timeout, operation));
     operation->mark_started();
     return {};
   });
@@ -89,11 +96,13 @@ kvsafe_code kvsafe_ticket_create(uint32_t lifetime_ms, void* ticket, size_t capa
 
 kvsafe_code kvsafe_transfer_offer(kvsafe_endpoint endpoint, const void* ticket, size_t ticket_size,
                                   kvsafe_lease lease, const kvsafe_region* region,
-                                  kvsafe_queue queue, uint64_t user_data, kvsafe_transfer* transfer,
+                                  const kvsafe_transfer_options* options, kvsafe_queue queue,
+                                  uint64_t user_data, kvsafe_transfer* transfer,
                                   kvsafe_error* error) {
   return enter(error, [&] {
     return start_transfer(
-        {endpoint, ticket, ticket_size, lease, region, queue, user_data, transfer}, std::nullopt);
+        {endpoint, ticket, ticket_size, lease, region, options, queue, user_data, transfer},
+        std::nullopt);
   });
 }
 
@@ -109,13 +118,14 @@ kvsafe_code kvsafe_transfer_add_seal(kvsafe_transfer transfer, kvsafe_seal seal,
 
 kvsafe_code kvsafe_transfer_pull(kvsafe_endpoint endpoint, const char* address, const void* ticket,
                                  size_t ticket_size, kvsafe_lease lease,
-                                 const kvsafe_region* region, kvsafe_queue queue,
+                                 const kvsafe_region* region,
+                                 const kvsafe_transfer_options* options, kvsafe_queue queue,
                                  uint64_t user_data, kvsafe_transfer* transfer,
                                  kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(auto source, read_required_string(address, kMaxAddressBytes, "address"));
     return start_transfer(
-        {endpoint, ticket, ticket_size, lease, region, queue, user_data, transfer},
+        {endpoint, ticket, ticket_size, lease, region, options, queue, user_data, transfer},
         std::move(source));
   });
 }

@@ -5,6 +5,8 @@
 #include <csignal>
 #include <system_error>
 
+#include "base/float_mode.h"
+
 namespace kvsafe {
 namespace {
 
@@ -29,7 +31,10 @@ class SignalsBlocked {
 Result<std::thread> start_thread(const char* name, Task body) {
   const SignalsBlocked blocked;
   try {
-    std::thread thread(std::move(body));
+    std::thread thread([body = std::move(body)] {
+      const DefaultFloatMode exact;
+      body();
+    });
     pthread_setname_np(thread.native_handle(), name);
     return thread;
   } catch (const std::system_error& error) {

@@ -34,7 +34,7 @@ void DecodeScheduler::submit(RequestId id, Prompt prompt, const GenerateOptions&
                    [&](Accepted&& accepted) {
                      enter(id, std::move(accepted), resolved, std::move(report));
                    }},
-             gate_.admit(std::move(prompt), requests_.size()));
+             gate_.admit(std::move(prompt), requests_.size(), batcher_.health()));
 }
 
 void DecodeScheduler::cancel(RequestId id) {

@@ -70,6 +70,7 @@ class DecodeScheduler final : public Scheduler,
   void on_arrived(RequestId id) override;
   void on_computed(RequestId id, uint64_t computed_end, std::span<const float> logits) override;
   void on_failed(RequestId id, const Error& why) override;
+  void on_stalled(const Error& why) override { fail_all(why); }
 
   Result<PrefillId> resolve(PrefillId wanted);
   void enter(RequestId id, Accepted accepted, const GenerateOptions& options, Report report);

@@ -21,13 +21,13 @@ Result<PrefillId> Fleet::add(const std::string& address) {
   return static_cast<PrefillId>(index + 1);
 }
 
-std::optional<PeerId> Fleet::choose(PrefillId wanted) const {
+std::optional<PeerId> Fleet::choose(PrefillId wanted, std::span<const PeerId> tried) const {
   std::optional<PeerId> best;
   uint64_t best_load = UINT64_MAX;
   const Range indices = candidates(wanted);
   for (uint64_t index = indices.begin; index < indices.end; ++index) {
     const auto peer = peers_.find(members_[index].address);
-    if (!peer || !peers_.is_up(*peer)) continue;
+    if (!peer || !peers_.is_up(*peer) || std::ranges::count(tried, *peer) > 0) continue;
     const uint64_t load = load_.contains(*peer) ? load_.at(*peer) : 0;
     if (load < best_load) {
       best = peer;

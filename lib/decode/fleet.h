@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,8 +23,8 @@ class Fleet {
   Result<PrefillId> add(const std::string& address);
   size_t size() const { return members_.size(); }
 
-  // The least loaded of the wanted nodes that are up.
-  std::optional<PeerId> choose(PrefillId wanted) const;
+  // The least loaded of the wanted nodes that are up and have not been tried.
+  std::optional<PeerId> choose(PrefillId wanted, std::span<const PeerId> tried = {}) const;
 
   // Dials those of the wanted nodes that are not up, and returns the attempts. While others can
   // serve, a node that is down is tried only now and then.

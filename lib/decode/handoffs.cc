@@ -10,8 +10,8 @@ Handoffs::Handoffs(Loop& loop, Transfers& transfers, Observer& observer)
 }
 
 void Handoffs::ask(RequestId id, PrefillId wanted, std::shared_ptr<const Prompt> prompt) {
-  Handoff handoff{std::move(prompt), std::nullopt, Dialling{wanted, fleet_.dial(wanted)}};
-  ask_if_possible(id, handoffs_.emplace(id, std::move(handoff)).first->second);
+  Handoff handoff{std::move(prompt), wanted, fleet_.dial(wanted)};
+  route(id, handoffs_.emplace(id, std::move(handoff)).first->second);
 }
 
 void Handoffs::start(RequestId id, WritePin into) {
@@ -23,7 +23,7 @@ void Handoffs::start(RequestId id, WritePin into) {
 
 void Handoffs::abandon(RequestId id, const Error& why) {
   const std::optional<Handoff> handoff = take(id);
-  if (!handoff || !handoff->peer) return;
+  if (!handoff || !handoff->was_sent()) return;
   handoff::send(transfers_.peers, *handoff->peer, {id, handoff::Abort{why}});
   if (const auto* pulling = std::get_if<Pulling>(&handoff->stage)) {
     transfers_.pulls.abort(pulling->ticket, why);
@@ -32,34 +32,44 @@ void Handoffs::abandon(RequestId id, const Error& why) {
 
 Status Handoffs::on_frame(PeerId peer, Frame frame) {
   KVSAFE_ASSIGN(const handoff::Message message, handoff::decode(frame.body));
+  KVSAFE_TRY(on_message(peer, message));
+  windows_[peer].answered(message.request);
+  send_asks(peer);
+  return {};
+}
+
+Status Handoffs::on_message(PeerId peer, const handoff::Message& message) {
   const RequestId id = message.request;
   const auto found = handoffs_.find(id);
   if (found == handoffs_.end()) return {};  // It has ended, and the first end state stands.
   Handoff& handoff = found->second;
-  if (handoff.peer != peer) return unexpected_message();
+  if (handoff.peer != peer || !handoff.was_sent()) return unexpected_message();
   return std::visit(
       Match{[&](const handoff::Agreed&) { return on_agreed(id, handoff); },
             [&](const handoff::Ready& ready) { return on_ready(id, handoff, ready.ticket); },
             [&](const handoff::Abort& abort) {
-              fail_handoff(id, transfers_.peers.attribute(peer, abort.why));
+              on_refused(id, handoff, transfers_.peers.attribute(peer, abort.why));
               return Status();
             },
             [](const auto&) { return unexpected_message(); }},
       message.body);
 }
 
-void Handoffs::on_peer_up(PeerId /*peer*/) {
-  for (auto& [id, handoff] : handoffs_) ask_if_possible(id, handoff);
+void Handoffs::on_peer_up(PeerId peer) {
+  for (auto& [id, handoff] : handoffs_) {
+    std::erase(handoff.dials, peer);
+    if (!handoff.peer) route(id, handoff);
+  }
 }
 
 void Handoffs::on_peer_down(PeerId peer, const Error& why) {
-  std::vector<RequestId> lost;
+  windows_.erase(peer);
+  std::vector<RequestId> affected;
   for (auto& [id, handoff] : handoffs_) {
-    auto* dialling = std::get_if<Dialling>(&handoff.stage);
-    if (dialling) std::erase(dialling->attempts, peer);
-    if (dialling ? dialling->attempts.empty() : handoff.peer == peer) lost.push_back(id);
+    const bool was_dialling = std::erase(handoff.dials, peer) > 0;
+    if (handoff.peer ? handoff.peer == peer : was_dialling) affected.push_back(id);
   }
-  for (const RequestId id : lost) fail_handoff(id, why);
+  for (const RequestId id : affected) on_refused(id, handoffs_.at(id), why);
 }
 
 Status Handoffs::on_agreed(RequestId id, Handoff& handoff) {
@@ -90,14 +100,41 @@ Status Handoffs::on_ready(RequestId id, Handoff& handoff, const Ticket& ticket) 
   return {};
 }
 
-void Handoffs::ask_if_possible(RequestId id, Handoff& handoff) {
-  const auto* dialling = std::get_if<Dialling>(&handoff.stage);
-  if (!dialling) return;
-  handoff.peer = fleet_.choose(dialling->wanted);
+void Handoffs::route(RequestId id, Handoff& handoff) {
+  handoff.peer = fleet_.choose(handoff.wanted, handoff.tried);
   if (!handoff.peer) return;
-  handoff.stage = Asked{};
+  handoff.stage = Unsent{};
+  handoff.tried.push_back(*handoff.peer);
   fleet_.add_load(*handoff.peer, handoff.prompt->tokens.size());
-  handoff::send(transfers_.peers, *handoff.peer, {id, handoff::Ask{*handoff.prompt}});
+  windows_[*handoff.peer].add(id, handoff.prompt->tokens.size());
+  send_asks(*handoff.peer);
+}
+
+void Handoffs::send_asks(PeerId peer) {
+  while (const auto id = windows_.at(peer).take()) {
+    Handoff& handoff = handoffs_.at(*id);
+    handoff.stage = Asked{};
+    handoff::send(transfers_.peers, peer, {*id, handoff::Ask{*handoff.prompt}});
+  }
+}
+
+// Until a node has agreed, nothing is reserved, so another may be asked. Otherwise a node that is
+// draining, full or short would attract every request, by always looking idle.
+void Handoffs::on_refused(RequestId id, Handoff& handoff, const Error& why) {
+  if (handoff.peer && !handoff.awaits_answer()) return fail_handoff(id, why);
+  if (!handoff.refusal || is_retryable(why.code)) handoff.refusal = why;
+  unassign(id, handoff);
+  handoff.stage = Routing{};
+  route(id, handoff);
+  if (!handoff.peer && handoff.dials.empty()) fail_handoff(id, Error(*handoff.refusal));
+}
+
+void Handoffs::unassign(RequestId id, const Handoff& handoff) {
+  if (!handoff.peer) return;
+  fleet_.remove_load(*handoff.peer, handoff.prompt->tokens.size());
+  if (const auto window = windows_.find(*handoff.peer); window != windows_.end()) {
+    window->second.withdraw(id);
+  }
 }
 
 void Handoffs::fail_handoff(RequestId id, const Error& why) {
@@ -110,7 +147,7 @@ std::optional<Handoffs::Handoff> Handoffs::take(RequestId id) {
   auto entry = handoffs_.extract(id);
   if (!entry) return std::nullopt;
   Handoff& handoff = entry.mapped();
-  if (handoff.peer) fleet_.remove_load(*handoff.peer, handoff.prompt->tokens.size());
+  unassign(id, handoff);
   return std::move(handoff);
 }
 

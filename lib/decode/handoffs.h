@@ -2,9 +2,11 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <variant>
 #include <vector>
 
+#include "decode/ask_window.h"
 #include "decode/fleet.h"
 #include "serving/messages.h"
 #include "transfer/transfers.h"
@@ -38,10 +40,8 @@ class Handoffs final : private Peers::Service {
   void abandon(RequestId id, const Error& why);
 
  private:
-  struct Dialling {
-    PrefillId wanted;
-    std::vector<PeerId> attempts;  // It is rejected when all of these have failed.
-  };
+  struct Routing {};  // No node that it may ask is up yet.
+  struct Unsent {};   // In its node's AskWindow.
   struct Asked {};
   struct Agreed {};
   struct Started {
@@ -53,8 +53,19 @@ class Handoffs final : private Peers::Service {
 
   struct Handoff {
     std::shared_ptr<const Prompt> prompt;
+    PrefillId wanted;
+    // It is rejected, with `refusal`, once every node that was up or being dialled has said no.
+    std::vector<PeerId> dials;
+    std::vector<PeerId> tried;
+    std::optional<Error> refusal;
+
     std::optional<PeerId> peer;
-    std::variant<Dialling, Asked, Agreed, Started, Pulling> stage;
+    std::variant<Routing, Unsent, Asked, Agreed, Started, Pulling> stage;
+
+    bool was_sent() const { return peer && !std::holds_alternative<Unsent>(stage); }
+    bool awaits_answer() const {
+      return std::holds_alternative<Unsent>(stage) || std::holds_alternative<Asked>(stage);
+    }
   };
 
   Status on_frame(PeerId peer, Frame frame) override;
@@ -63,7 +74,11 @@ class Handoffs final : private Peers::Service {
 
   Status on_agreed(RequestId id, Handoff& handoff);
   Status on_ready(RequestId id, Handoff& handoff, const Ticket& ticket);
-  void ask_if_possible(RequestId id, Handoff& handoff);
+  Status on_message(PeerId peer, const handoff::Message& message);
+  void route(RequestId id, Handoff& handoff);
+  void send_asks(PeerId peer);
+  void on_refused(RequestId id, Handoff& handoff, const Error& why);
+  void unassign(RequestId id, const Handoff& handoff);
   void fail_handoff(RequestId id, const Error& why);
   std::optional<Handoff> take(RequestId id);
 
@@ -71,6 +86,7 @@ class Handoffs final : private Peers::Service {
   Observer& observer_;
   Fleet fleet_;
   std::map<RequestId, Handoff> handoffs_;
+  std::map<PeerId, AskWindow> windows_;
 };
 
 }  // namespace kvsafe

@@ -3,6 +3,19 @@
 #include "net/address.h"
 
 namespace kvsafe {
+namespace {
+
+using Side = Endpoint::Transfer::Side;
+
+void abort_side(Machine& machine, Side side, const Ticket& ticket, const Error& why) {
+  if (side == Side::kSource) {
+    machine.transfers().offers.abort(ticket, why);
+  } else {
+    machine.transfers().pulls.abort(ticket, why);
+  }
+}
+
+}  // namespace
 
 Result<std::shared_ptr<Endpoint>> Endpoint::create(std::shared_ptr<Pool> pool,
                                                    const NetworkSettings& network, Logger log) {
@@ -15,22 +28,25 @@ Result<std::shared_ptr<Endpoint>> Endpoint::create(std::shared_ptr<Pool> pool,
 }
 
 Status Endpoint::offer(const Ticket& ticket, const Lease& lease, const Region& region,
-                       std::shared_ptr<Operation> operation) {
+                       Duration timeout, std::shared_ptr<Operation> operation) {
   if (address().empty()) {
     return fail(Code::kInvalidState, "an endpoint needs a listen_address to make offers");
   }
   KVSAFE_TRY(check_region(lease, region));
-  shell_->post([ticket, binding = lease.binding(), region,
+  shell_->post([this, timeout, ticket, binding = lease.binding(), region,
                 operation = std::move(operation)](Machine& machine) mutable {
     machine.transfers().offers.open(
         ticket, binding, region,
-        [operation = std::move(operation)](const Status& result) { operation->end(result); });
+        [operation = std::move(operation),
+         deadline = abort_after(timeout, machine, Side::kSource, ticket)](const Status& result) {
+          operation->end(result);
+        });
   });
   return {};
 }
 
 Status Endpoint::add_seal(const Transfer& transfer, std::shared_ptr<const Seal> seal) {
-  if (transfer.side != Transfer::Side::kSource) {
+  if (transfer.side != Side::kSource) {
     return fail(Code::kInvalidArgument, "this transfer is a pull; seals are added to offers");
   }
   return shell_->call([&](Machine& machine) {
@@ -40,18 +56,20 @@ Status Endpoint::add_seal(const Transfer& transfer, std::shared_ptr<const Seal> 
 }
 
 Status Endpoint::pull(std::string address, const Ticket& ticket, Lease& lease, const Region& region,
-                      std::shared_ptr<Operation> operation) {
+                      Duration timeout, std::shared_ptr<Operation> operation) {
   KVSAFE_TRY(parse_address(address));
   KVSAFE_TRY(check_region(lease, region));
   KVSAFE_ASSIGN(WritePin into, lease.begin_write(region));
-  shell_->post([address = std::move(address), ticket, into = std::move(into),
+  shell_->post([this, timeout, address = std::move(address), ticket, into = std::move(into),
                 size_bytes = lease.pool().layout().bytes_in(region),
                 operation = std::move(operation)](Machine& machine) mutable {
     Transfers& transfers = machine.transfers();
     transfers.pulls.open(
         transfers.peers.dial(address), ticket, std::move(into),
         [operation](uint64_t done, uint64_t total) { operation->progress(done, total); },
-        [operation, size_bytes](const Status& result) { operation->end(result, size_bytes); });
+        [operation, size_bytes,
+         deadline = abort_after(timeout, machine, Side::kDestination, ticket)](
+            const Status& result) { operation->end(result, size_bytes); });
   });
   return {};
 }
@@ -72,12 +90,16 @@ Status Endpoint::refuse(std::optional<std::string> address, const Ticket& ticket
 void Endpoint::cancel(const Transfer& transfer) {
   shell_->post([transfer](Machine& machine) {
     if (transfer.operation.expired()) return;
-    const Error why{Code::kCancelled, "the transfer was cancelled"};
-    if (transfer.side == Transfer::Side::kSource) {
-      machine.transfers().offers.abort(transfer.ticket, why);
-    } else {
-      machine.transfers().pulls.abort(transfer.ticket, why);
-    }
+    abort_side(machine, transfer.side, transfer.ticket,
+               {Code::kCancelled, "the transfer was cancelled"});
+  });
+}
+
+Timer Endpoint::abort_after(Duration timeout, Machine& machine, Side side, const Ticket& ticket) {
+  return shell_->environment().loop.after(timeout, [=, &machine] {
+    abort_side(
+        machine, side, ticket,
+        make_error(Code::kDeadline, "the transfer did not end within its {} ms", to_ms(timeout)));
   });
 }
 

@@ -28,11 +28,11 @@ class Endpoint {
   const std::string& address() const { return shell_->address(); }
   Result<kvsafe_stats> stats() { return shell_->stats(); }
 
-  Status offer(const Ticket& ticket, const Lease& lease, const Region& region,
+  Status offer(const Ticket& ticket, const Lease& lease, const Region& region, Duration timeout,
                std::shared_ptr<Operation> operation);
   Status add_seal(const Transfer& transfer, std::shared_ptr<const Seal> seal);
   Status pull(std::string address, const Ticket& ticket, Lease& lease, const Region& region,
-              std::shared_ptr<Operation> operation);
+              Duration timeout, std::shared_ptr<Operation> operation);
   // As the source if there is no `address`.
   Status refuse(std::optional<std::string> address, const Ticket& ticket, Error why);
   void cancel(const Transfer& transfer);
@@ -42,6 +42,7 @@ class Endpoint {
 
  private:
   Endpoint() = default;
+  Timer abort_after(Duration timeout, Machine& machine, Transfer::Side side, const Ticket& ticket);
   Status check_region(const Lease& lease, const Region& region) const;
 
   std::weak_ptr<Pool> pool_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/float_mode.h"
 #include "base/sized_struct.h"
 #include "model/checkpoint.h"
 #include "net/address.h"
@@ -61,6 +62,7 @@ Status read_vocabulary(const kvsafe_runner& table, ServingSettings& serving) {
 
 // Whatever can be refused quickly is refused before the weights are read.
 Result<std::shared_ptr<Node>> Node::create(NodeSettings settings) {
+  const DefaultFloatMode exact;  // Loading computes RoPE's frequencies on the host's thread.
   std::shared_ptr<Node> node(new Node);
   if (auto* built_in = std::get_if<BuiltInRunner>(&settings.runner)) {
     KVSAFE_ASSIGN(const Checkpoint checkpoint, Checkpoint::open(built_in->model_path));
@@ -158,8 +160,8 @@ Status Node::drain(Duration timeout) {
       shell_->post([](Machine& machine) {
         machine.scheduler().fail_all({Code::kShuttingDown, "the node ran out of time to drain"});
       });
-      return fail(Code::kDeadline, "{} requests and {} pages were left after draining for {} ms",
-                  now.requests_active, now.pages_in_use, to_ms(timeout));
+      return fail(Code::kDeadline, "draining took over {} ms; requests left: {}, pages in use: {}",
+                  to_ms(timeout), now.requests_active, now.pages_in_use);
     }
     std::this_thread::sleep_for(kDrainPollInterval);
   }

@@ -28,7 +28,10 @@ Result<std::unique_ptr<Shell>> Shell::create(const std::optional<NetworkSettings
 Status Shell::start(std::unique_ptr<Machine> machine) {
   machine_ = std::move(machine);
   // After a broken invariant nothing in the machine can be trusted to serve, but the host lives on.
-  KVSAFE_TRY(loop_->start([this](const Error& why) { stop_machine(why); }));
+  KVSAFE_TRY(loop_->start([this](Error why) {
+    why.code = Code::kInternal;  // Even out of memory: no retry here can succeed.
+    stop_machine(why);
+  }));
   running_ = true;
   return {};
 }

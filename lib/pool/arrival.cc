@@ -12,9 +12,9 @@ namespace kvsafe {
 Arrival::Arrival(WritePin pin)
     : reservation_(std::move(pin.reservation_)), region_(reservation_->region()) {}
 
-uint64_t Arrival::size_bytes() const {
-  return reservation_->holding().pool().layout().bytes_in(region_);
-}
+Pool& Arrival::pool() const { return reservation_->holding().pool(); }
+
+uint64_t Arrival::size_bytes() const { return pool().layout().bytes_in(region_); }
 
 Hash128 Arrival::binding() const { return reservation_->holding().binding(); }
 
@@ -26,13 +26,12 @@ Slots Arrival::destination(const Region& part) {
 }
 
 void Arrival::verify(Manifest manifest, Stream stream, Completion<> done) {
-  const Holding& holding = reservation_->holding();
-  if (!is_whole_blocks(holding.pool().layout(), manifest.region, region_)) {
+  if (!is_whole_blocks(pool().layout(), manifest.region, region_)) {
     return done(fail(Code::kIntegrity, "the manifest is for {}, but {} are expected",
                      describe(manifest.region), describe(region_)));
   }
-  Slots slots = holding.resolve(manifest.region, reservation_);
-  holding.pool().memory().digest(
+  Slots slots = reservation_->holding().resolve(manifest.region, reservation_);
+  pool().memory().digest(
       std::move(slots), stream,
       [self = shared_from_this(), manifest = std::move(manifest),
        done = std::move(done)](Result<std::vector<uint64_t>> digests) mutable {
@@ -44,7 +43,7 @@ void Arrival::verify(Manifest manifest, Stream stream, Completion<> done) {
 }
 
 Status Arrival::compare(const Manifest& theirs, std::vector<uint64_t> digests) {
-  const Layout& layout = reservation_->holding().pool().layout();
+  const Layout& layout = pool().layout();
   const Region& part = theirs.region;
   const Manifest ours = Manifest::bind(binding(), part, layout.block_tokens(), std::move(digests));
   if (ours.checksums.size() != theirs.checksums.size()) {

@@ -15,6 +15,7 @@ class Arrival : public std::enable_shared_from_this<Arrival> {
   explicit Arrival(WritePin pin);
 
   const Region& region() const { return region_; }
+  Pool& pool() const;
   uint64_t size_bytes() const;
   Hash128 binding() const;
 

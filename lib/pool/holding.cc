@@ -36,7 +36,7 @@ Hash128 Holding::binding() const {
   std::call_once(hashed_, [this] {
     const Scope& scope = prompt_->scope;
     Hasher hasher;
-    hasher.add_field(pool_->model_id());
+    hasher.add_number(pool_->format().hash.low).add_number(pool_->format().hash.high);
     hasher.add_field(scope.tenant).add_field(scope.adapter).add_field(scope.salt);
     binding_ = hasher.add_field(std::as_bytes(std::span(prompt_->tokens))).finish();
   });
@@ -87,8 +87,7 @@ Status Holding::grow(uint64_t position_count) {
 }
 
 SharedPages Holding::share(uint64_t position_count) {
-  const uint64_t page_count =
-      std::min(position_count, prompt_->tokens.size()) / layout_.page_tokens();
+  const uint64_t page_count = position_count / layout_.page_tokens();
   const std::lock_guard lock(ledger_.mutex);
   invariant(written_.covers(layout_.all_planes({0, position_count})), "shared pages are written");
   for (uint64_t ordinal = shared_.size(); ordinal < page_count; ++ordinal) {
@@ -169,11 +168,22 @@ Status Holding::reserve_for_writing(const Region& region) {
   }
   // A page fills from its first slot, so that one count in its tag says what may be read.
   const uint64_t begin = region.positions.begin;
-  if (!written_.covers({region.planes, {round_down(begin, layout_.page_tokens()), begin}})) {
+  const Range continued{round_down(begin, layout_.page_tokens()),
+                        round_up(begin, layout_.page_tokens())};
+  if (!written_.covers({region.planes, {continued.begin, begin}})) {
     return fail(Code::kInvalidState, "{} neither start a page nor follow a written slot",
                 describe(region));
   }
   KVSAFE_TRY(check_unreserved(region));
+  if (!continued.empty()) {
+    // This page will not be zeroed, so what an abandoned write left in it must be overwritten.
+    if (continued_.overlaps({region.planes, {region.positions.end, continued.end}})) {
+      return fail(Code::kInvalidState,
+                  "{} stop short of an abandoned write, whose bytes would stay in the page's tail",
+                  describe(region));
+    }
+    continued_.add({region.planes, continued.intersect({0, region.positions.end})});
+  }
   reserved_.push_back(region);
   return {};
 }
@@ -181,6 +191,11 @@ Status Holding::reserve_for_writing(const Region& region) {
 Result<Region> Holding::reserve_for_sealing(const Region& region) {
   const std::lock_guard lock(ledger_.mutex);
   KVSAFE_TRY(check_bounds(region));
+  if (region.positions.end > prompt_->tokens.size()) {
+    return fail(Code::kInvalidArgument,
+                "cannot seal {}: checksums are bound to the prompt, which has {} tokens",
+                describe(region), prompt_->tokens.size());
+  }
   if (!written_.covers(region)) {
     return fail(Code::kInvalidState, "cannot seal {}: position {} is not written yet",
                 describe(region), written_.reach(region.planes, region.positions.begin));

@@ -21,7 +21,7 @@ class Holding : public std::enable_shared_from_this<Holding> {
 
   Pool& pool() const { return *pool_; }
   const Prompt& prompt() const { return *prompt_; }
-  // A hash of the model, the scope and the prompt, which binds checksums to this request.
+  // A hash of the pool's format, the scope and the prompt, which binds checksums to this request.
   Hash128 binding() const;
 
   Status adopt(std::span<const std::shared_ptr<const SharedPage>> prefix);
@@ -64,6 +64,7 @@ class Holding : public std::enable_shared_from_this<Holding> {
   std::vector<std::vector<PageIndex>> tables_;
   SharedPages shared_;  // The first pages of every table.
   Coverage written_;
+  Coverage continued_;  // How far writes that began inside a page have ever reached in it.
   std::vector<Region> reserved_;
   bool ended_ = false;
 };

@@ -1,7 +1,6 @@
 #include "pool/layout.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/sized_struct.h"
 #include "base/types.h"
@@ -9,41 +8,11 @@
 namespace kvsafe {
 namespace {
 
-// With kMaxPlanes, this keeps every sum of sizes far inside 64 bits.
-constexpr uint64_t kMaxPlaneBytes = uint64_t{1} << 48;
 constexpr uint64_t kPlaneAlignment = 4096;
 
 template <typename T>
 uint64_t or_default(T value, uint64_t fallback) {
   return value != 0 ? value : fallback;
-}
-
-// The bytes from a plane's base to its end. Fails if two slots would share a byte, since a write
-// to one request's page could then land in another's.
-Result<uint64_t> span_of(const Plane& plane, uint64_t page_count, uint64_t page_tokens) {
-  struct Axis {
-    uint64_t stride;
-    uint64_t count;
-    const char* name;
-  };
-  std::array<Axis, 3> axes = {{{plane.token_stride, page_tokens, "token_stride"},
-                               {plane.head_stride, plane.head_count, "head_stride"},
-                               {plane.page_stride, page_count, "page_stride"}}};
-  std::ranges::stable_sort(axes, {}, &Axis::stride);
-  uint64_t span = plane.head_bytes();
-  for (const Axis& axis : axes) {
-    if (axis.count == 1) continue;
-    if (axis.stride < span) {
-      return fail(Code::kInvalidArgument, "{} of {} bytes makes slots overlap; it needs {}",
-                  axis.name, axis.stride, span);
-    }
-    if (axis.stride > kMaxPlaneBytes / axis.count) {
-      return fail(Code::kInvalidArgument, "{} times {} of {} bytes exceeds the limit of {} bytes",
-                  axis.count, axis.name, axis.stride, kMaxPlaneBytes);
-    }
-    span += axis.stride * (axis.count - 1);
-  }
-  return span;
 }
 
 }  // namespace
@@ -115,7 +84,16 @@ Status Layout::add_plane(const kvsafe_plane& from) {
   plane.head_stride =
       or_default(plane.opaque ? 0 : from.head_stride, page_tokens_ * plane.head_bytes());
   plane.page_stride = or_default(from.page_stride, page_tokens_ * plane.token_bytes());
-  KVSAFE_TRY(span_of(plane, page_count_, page_tokens_));
+  KVSAFE_ASSIGN(Footprint footprint, Footprint::of(plane, page_count_, page_tokens_));
+  for (size_t other = 0; plane.base && other < planes_.size(); ++other) {
+    if (!footprint.is_disjoint_from(footprints_[other])) {
+      return fail(
+          Code::kInvalidArgument,
+          "its memory overlaps plane {}'s; planes lie apart, or interleave with equal strides",
+          other);
+    }
+  }
+  footprints_.push_back(std::move(footprint));
 
   if (plane.group == groups_.size()) {
     groups_.push_back({planes_.size(), planes_.size()});
@@ -147,20 +125,20 @@ uint64_t Layout::bytes_in(const Region& region) const {
   return total;
 }
 
-uint64_t Layout::allocation_of(const Plane& plane) const {
-  return round_up(span_of(plane, page_count_, page_tokens_).value(), kPlaneAlignment);
+uint64_t Layout::allocation_of(size_t index) const {
+  return round_up(footprints_[index].span_bytes(), kPlaneAlignment);
 }
 
 uint64_t Layout::bytes_to_allocate() const {
   uint64_t total = 0;
-  for (const Plane& plane : planes_) total += allocation_of(plane);
+  for (size_t index = 0; index < planes_.size(); ++index) total += allocation_of(index);
   return total;
 }
 
 void Layout::place_at(std::byte* memory) {
-  for (Plane& plane : planes_) {
-    plane.base = memory;
-    memory += allocation_of(plane);
+  for (size_t index = 0; index < planes_.size(); ++index) {
+    planes_[index].base = memory;
+    memory += allocation_of(index);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/dtype.h"
 #include "base/result.h"
+#include "pool/footprint.h"
 #include "pool/region.h"
 
 namespace kvsafe {
@@ -63,9 +64,10 @@ class Layout {
 
  private:
   Status add_plane(const kvsafe_plane& from);
-  uint64_t allocation_of(const Plane& plane) const;
+  uint64_t allocation_of(size_t index) const;
 
   std::vector<Plane> planes_;
+  std::vector<Footprint> footprints_;
   std::vector<Range> groups_;
   uint64_t page_count_ = 0;
   uint64_t page_tokens_ = 0;

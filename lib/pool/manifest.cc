@@ -11,10 +11,11 @@ namespace {
 // Followed by the checksums. All numbers are little-endian.
 struct Header {
   std::array<char, 8> magic;
+  Hash128 format;
   Region region;
   uint64_t checksum_count;
 };
-static_assert(sizeof(Header) == 48);
+static_assert(sizeof(Header) == 64);
 
 constexpr std::array<char, 8> kMagic = {'k', 'v', 's', 'm', 'a', 'n', '0', '1'};
 
@@ -37,11 +38,16 @@ Manifest Manifest::bind(const Hash128& binding, const Region& region, uint64_t b
   return {region, std::move(digests)};
 }
 
-Result<Manifest> Manifest::decode(ByteView bytes) {
+Result<Manifest> Manifest::decode(ByteView bytes, const Hash128& format) {
   Header header{};
   if (bytes.size() >= sizeof header) std::memcpy(&header, bytes.data(), sizeof header);
   if (header.magic != kMagic) {
     return fail(Code::kIntegrity, "these {} bytes are not a manifest", bytes.size());
+  }
+  if (header.format != format) {
+    return fail(Code::kMismatch,
+                "the manifest is from a pool with another model_id, block_tokens, or planes of "
+                "another type or shape");
   }
   const ByteView rest = bytes.subspan(sizeof header);
   if (rest.empty() || rest.size() % sizeof(uint64_t) != 0 ||
@@ -54,8 +60,8 @@ Result<Manifest> Manifest::decode(ByteView bytes) {
   return manifest;
 }
 
-Bytes Manifest::encode() const {
-  const Header header{kMagic, region, checksums.size()};
+Bytes Manifest::encode(const Hash128& format) const {
+  const Header header{kMagic, format, region, checksums.size()};
   const ByteView rest = std::as_bytes(std::span(checksums));
   Bytes bytes(sizeof header + rest.size());
   std::memcpy(bytes.data(), &header, sizeof header);

@@ -20,9 +20,9 @@ struct Manifest {
   static Manifest bind(const Hash128& binding, const Region& region, uint64_t block_tokens,
                        std::vector<uint64_t> digests);
 
-  // For a host that carries manifests over its own transport.
-  static Result<Manifest> decode(ByteView bytes);
-  Bytes encode() const;
+  // For a host's own transport. That has no handshake, so these compare the pools' formats.
+  static Result<Manifest> decode(ByteView bytes, const Hash128& format);
+  Bytes encode(const Hash128& format) const;
 
   Region region;
   Checksums checksums;

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/mapping.h"
+#include "pool/format.h"
 #include "pool/layout.h"
 #include "pool/lease.h"
 #include "pool/ledger.h"
@@ -24,7 +25,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   const Layout& layout() const { return layout_; }
   const Limits& limits() const { return limits_; }
-  const std::string& model_id() const { return model_id_; }
+  const Format& format() const { return format_; }
   Memory& memory() const { return *memory_; }
 
   // Exchanges an accepted request for pages that hold `position_count` positions, all or none.
@@ -48,12 +49,12 @@ class Pool : public std::enable_shared_from_this<Pool> {
   Pool(Layout layout, Limits limits, std::string model_id, std::unique_ptr<Memory> memory)
       : layout_(std::move(layout)),
         limits_(std::move(limits)),
-        model_id_(std::move(model_id)),
+        format_(Format::of(layout_, std::move(model_id))),
         memory_(std::move(memory)) {}
 
   Layout layout_;
   Limits limits_;
-  std::string model_id_;
+  Format format_;
   Mapping allocation_;
   std::unique_ptr<Memory> memory_;
   Ledger ledger_;

@@ -80,7 +80,7 @@ Status PrefillScheduler::on_ask(const Origin& origin, Prompt prompt) {
                          id, Request{origin, std::move(report), Agreed{std::move(accepted)}});
                      by_origin_.emplace(origin, id);
                    }},
-             gate_.admit(std::move(prompt), requests_.size()));
+             gate_.admit(std::move(prompt), requests_.size(), batcher_.health()));
   return {};
 }
 

@@ -48,6 +48,7 @@ class PrefillScheduler final : public Scheduler, private Peers::Service, private
   void on_peer_down(PeerId peer, const Error& why) override;
   void on_computed(RequestId id, uint64_t computed_end, std::span<const float> logits) override;
   void on_failed(RequestId id, const Error& why) override { end(id, fail(why)); }
+  void on_stalled(const Error& why) override { fail_all(why); }
 
   Status on_ask(const Origin& origin, Prompt prompt);
   Status on_start(RequestId id);

@@ -2,15 +2,15 @@
 
 namespace kvsafe {
 
-Admission Gate::admit(Prompt prompt, uint64_t active_requests) const {
-  if (Status verdict = check(prompt, active_requests); !verdict) {
+Admission Gate::admit(Prompt prompt, uint64_t active_requests, const Status& health) const {
+  if (Status verdict = check(prompt, active_requests, health); !verdict) {
     return Rejected{std::move(verdict).error()};
   }
   return Accepted(std::make_shared<const Prompt>(std::move(prompt)));
 }
 
 // What no retry can mend comes first, so that a hopeless request is never told to retry.
-Status Gate::check(const Prompt& prompt, uint64_t active_requests) const {
+Status Gate::check(const Prompt& prompt, uint64_t active_requests, const Status& health) const {
   const auto& tokens = prompt.tokens;
   if (tokens.empty()) return fail(Code::kInvalidPrompt, "the prompt is empty; give it a token");
   KVSAFE_TRY(limits_.check_length("prompt", tokens.size()));
@@ -22,6 +22,7 @@ Status Gate::check(const Prompt& prompt, uint64_t active_requests) const {
     }
   }
   if (closed_) return fail(*closed_);
+  KVSAFE_TRY(health);
   if (active_requests >= max_requests_) {
     return fail(Code::kOverloaded,
                 "the node has reached its limit of {} requests; retry later or raise max_requests",

@@ -42,13 +42,14 @@ class Gate {
   explicit Gate(Limits limits, uint64_t vocab_size = kUnlimited, uint64_t max_requests = kUnlimited)
       : limits_(std::move(limits)), vocab_size_(vocab_size), max_requests_(max_requests) {}
 
-  [[nodiscard]] Admission admit(Prompt prompt, uint64_t active_requests = 0) const;
+  [[nodiscard]] Admission admit(Prompt prompt, uint64_t active_requests = 0,
+                                const Status& health = {}) const;
 
   // From now on every request is rejected for this reason.
   void close(Error why) { closed_ = std::move(why); }
 
  private:
-  Status check(const Prompt& prompt, uint64_t active_requests) const;
+  Status check(const Prompt& prompt, uint64_t active_requests, const Status& health) const;
 
   Limits limits_;
   uint64_t vocab_size_;

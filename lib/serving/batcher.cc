@@ -98,6 +98,11 @@ void Batcher::start_step() {
     if (busy_) loop_.post([this] { start_step(); });
     return;
   }
+  watchdog_ = loop_.after(settings_.step_timeout, [this] {
+    health_ = fail(Code::kDeadline, "the runner has not completed a step that began over {} ms ago",
+                   to_ms(settings_.step_timeout));
+    observer_.on_stalled(health_.error());
+  });
   const kvsafe_step description = step->describe(settings_.vocab_size);
   runner_.submit(description,
                  loop_.completion([this, step = std::move(step)](const Status& result) mutable {
@@ -129,6 +134,8 @@ Status Batcher::add_to_step(Step& step, RequestId id, Sequence& sequence, uint64
 }
 
 void Batcher::finish_step(std::unique_ptr<Step> step, const Status& result) {
+  watchdog_.reset();
+  health_ = {};
   std::span<const float> unread_logits = step->logits;
   for (size_t index = 0; index < step->entries.size(); ++index) {
     Step::Entry& entry = step->entries[index];

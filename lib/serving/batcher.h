@@ -25,6 +25,8 @@ class Batcher {
                              std::span<const float> logits) = 0;
     // The observer must remove the request.
     virtual void on_failed(RequestId id, const Error& why) = 0;
+    // A step is overdue, so no request can go on. Its pins stay: a deadline proves nothing.
+    virtual void on_stalled(const Error& why) = 0;
   };
 
   enum class Want { kKvOnly, kLogits };
@@ -39,6 +41,9 @@ class Batcher {
 
   // A step in flight runs on, and its pin keeps the pages until it completes.
   void remove(RequestId id) { sequences_.erase(id); }
+
+  // Fails while a step is overdue.
+  const Status& health() const { return health_; }
 
  private:
   struct Tables;
@@ -63,6 +68,8 @@ class Batcher {
   std::map<RequestId, Sequence> sequences_;
   std::unique_ptr<Step> spare_step_;  // Kept for its buffers.
   bool busy_ = false;
+  Timer watchdog_;
+  Status health_;
 };
 
 }  // namespace kvsafe

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/loop.h"
 #include "base/types.h"
 
 namespace kvsafe {
@@ -15,6 +16,7 @@ struct ServingSettings {
   uint64_t chunk_tokens = 512;  // Prompt tokens in a step. Generated ones ride beside them.
   uint64_t max_running = 256;   // Requests that hold pages.
   uint64_t max_requests = 4096;
+  Duration step_timeout = std::chrono::minutes(10);
 
   uint64_t max_step_tokens() const { return chunk_tokens + max_running; }
 };

@@ -2,40 +2,13 @@
 
 #include <algorithm>
 
-#include "pool/pool.h"
-
 namespace kvsafe {
-namespace {
 
-// A property of every plane, with repeats folded: "f16", or "bf16; u8 from plane 78".
-template <typename Property>
-std::string by_plane(const Layout& layout, Property property) {
-  std::string text;
-  std::string previous;
-  for (size_t index = 0; index < layout.planes().size(); ++index) {
-    std::string value = fmt::format("{}", property(layout.planes()[index]));
-    if (value == previous) continue;
-    text += index == 0 ? value : fmt::format("; {} from plane {}", value, index);
-    previous = std::move(value);
-  }
-  return text;
-}
-
-}  // namespace
-
-Identity Identity::of(const Pool& pool, std::string service, std::string arithmetic) {
-  const Layout& layout = pool.layout();
-  return {
-      .fields = {{"service", std::move(service)},
-                 {"model", pool.model_id()},
-                 {"plane_count", std::to_string(layout.planes().size())},
-                 {"kv_dtype", by_plane(layout, [](auto& plane) { return name_of(plane.dtype); })},
-                 {"head_count", by_plane(layout, [](auto& plane) { return plane.head_count; })},
-                 {"head_size", by_plane(layout, [](auto& plane) { return plane.head_size; })},
-                 {"group", by_plane(layout, [](auto& plane) { return plane.group; })},
-                 {"opaque", by_plane(layout, [](auto& plane) { return plane.opaque; })},
-                 {"block_tokens", std::to_string(layout.block_tokens())}},
-      .arithmetic = std::move(arithmetic)};
+Identity Identity::of(const Format& format, std::string service, std::string arithmetic) {
+  Identity identity{.fields = {{"service", std::move(service)}},
+                    .arithmetic = std::move(arithmetic)};
+  identity.fields.insert(identity.fields.end(), format.fields.begin(), format.fields.end());
+  return identity;
 }
 
 Status Identity::check_compatible(const Identity& theirs) const {

@@ -63,19 +63,25 @@ Result<std::shared_ptr<const Seal>> Offers::locate(PeerId peer, const Ticket& ti
   const auto found = transfers_.find(ticket);
   if (found == transfers_.end()) return nullptr;
   Transfer& transfer = found->second;
-  if (transfer.offer && transfer.reader && transfer.reader->peer == peer &&
-      transfer.reader->region.contains(part)) {
-    for (const auto& seal : transfer.offer->seals) {
-      if (!seal->has_part(part)) continue;
-      const uint64_t size_bytes = layout_.bytes_in(part);
-      if (size_bytes > transfer.reader->unread_bytes) break;
-      transfer.reader->unread_bytes -= size_bytes;
-      transfer.timer.reset();
-      watch_reader(ticket, transfer);
-      return seal;
-    }
+  const bool is_reader = transfer.offer && transfer.reader && transfer.reader->peer == peer &&
+                         transfer.reader->region.contains(part);
+  auto seal = is_reader ? transfer.offer->find_seal(part) : nullptr;
+  if (!seal || layout_.bytes_in(part) > transfer.reader->unread_bytes) {
+    return fail(Code::kProtocol, "{} were read without being offered", describe(part));
   }
-  return fail(Code::kProtocol, "{} were read without being offered", describe(part));
+  transfer.reader->unread_bytes -= layout_.bytes_in(part);
+  transfer.timer.reset();
+  watch_reader(ticket, transfer);
+  return seal;
+}
+
+// Reads come in the order of the seals, so the search starts where the last one ended.
+std::shared_ptr<const Seal> Offers::Offer::find_seal(const Region& part) {
+  for (size_t tried = 0; tried < seals.size(); ++tried) {
+    if (seals[last_read]->has_part(part)) return seals[last_read];
+    last_read = (last_read + 1) % seals.size();
+  }
+  return nullptr;
 }
 
 Status Offers::on_frame(PeerId peer, Frame frame) {

@@ -42,6 +42,9 @@ class Offers final : private Peers::Service {
     Completion<> done;
     std::vector<std::shared_ptr<const Seal>> seals;
     Coverage sealed;
+    size_t last_read = 0;
+
+    std::shared_ptr<const Seal> find_seal(const Region& part);
   };
 
   struct Reader {

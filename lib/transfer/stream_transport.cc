@@ -3,6 +3,12 @@
 #include "pool/pool.h"
 
 namespace kvsafe {
+namespace {
+
+// Far more than a pull's window, so only a peer that ignores its window meets it.
+constexpr uint64_t kMaxGatheringBytes = uint64_t{128} << 20;
+
+}  // namespace
 
 static_assert(kMaxBlockBytes <= kMaxPayloadBytes, "a frame carries at least one block");
 
@@ -40,21 +46,28 @@ Status StreamTransport::on_frame(PeerId peer, Frame frame) {
 Status StreamTransport::on_read(PeerId peer, const message::Read& request) {
   KVSAFE_ASSIGN(const auto seal, offers_.locate(peer, request.ticket, request.region));
   if (!seal) return {};  // The End that says why is already on its way.
-  if (const uint64_t size_bytes = seal->pool().layout().bytes_in(request.region);
-      size_bytes > kMaxPayloadBytes) {
-    return fail(Code::kProtocol, "a read of {} bytes exceeds the limit of {}", size_bytes,
-                kMaxPayloadBytes);
+  const uint64_t size_bytes = seal->pool().layout().bytes_in(request.region);
+  if (size_bytes > kMaxPayloadBytes ||
+      (gathering_bytes_[peer] += size_bytes) > kMaxGatheringBytes) {
+    return fail(Code::kProtocol, "a read of {} bytes exceeds the limit of {}, or of {} at once",
+                size_bytes, kMaxPayloadBytes, kMaxGatheringBytes);
   }
   message::Data reply{request.id, seal->manifest(request.region).checksums};
   memory_.gather(seal->slots(request.region), nullptr,
-                 loop_.completion<Bytes>([this, peer, ticket = request.ticket,
+                 loop_.completion<Bytes>([this, peer, size_bytes, ticket = request.ticket,
                                           reply = std::move(reply)](Result<Bytes> blocks) mutable {
-                   if (!blocks) return offers_.abort(ticket, blocks.error());
-                   bytes_sent_ += blocks->size();
-                   peers_.send(peer, Channel::kStream, message::encode(std::move(reply)),
-                               std::move(*blocks));
+                   if (!peers_.is_up(peer)) return;
+                   gathering_bytes_.at(peer) -= size_bytes;
+                   on_gathered(peer, ticket, std::move(reply), std::move(blocks));
                  }));
   return {};
+}
+
+void StreamTransport::on_gathered(PeerId peer, const Ticket& ticket, message::Data reply,
+                                  Result<Bytes> blocks) {
+  if (!blocks) return offers_.abort(ticket, blocks.error());
+  bytes_sent_ += blocks->size();
+  peers_.send(peer, Channel::kStream, message::encode(std::move(reply)), std::move(*blocks));
 }
 
 Status StreamTransport::on_data(PeerId peer, message::Data data, Bytes payload) {

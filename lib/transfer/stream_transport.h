@@ -28,8 +28,9 @@ class StreamTransport final : public Transport, private Peers::Service {
 
   Status on_frame(PeerId peer, Frame frame) override;
   // Pulls fences the reads of a peer that is gone.
-  void on_peer_down(PeerId /*peer*/, const Error& /*why*/) override {}
+  void on_peer_down(PeerId peer, const Error& /*why*/) override { gathering_bytes_.erase(peer); }
   Status on_read(PeerId peer, const message::Read& request);
+  void on_gathered(PeerId peer, const Ticket& ticket, message::Data reply, Result<Bytes> blocks);
   Status on_data(PeerId peer, message::Data data, Bytes payload);
 
   Loop& loop_;
@@ -37,6 +38,7 @@ class StreamTransport final : public Transport, private Peers::Service {
   Offers& offers_;
   Memory& memory_;
   std::map<uint64_t, Awaited> awaited_;
+  std::map<PeerId, uint64_t> gathering_bytes_;
   uint64_t last_read_id_ = 0;
   uint64_t bytes_sent_ = 0;
 };

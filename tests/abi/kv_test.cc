@@ -81,14 +81,15 @@ class KvLayer : public Host {
   kvsafe_transfer offer(uint64_t user_data) {
     kvsafe_transfer transfer{};
     ok(kvsafe_transfer_offer(source.endpoint, ticket.data(), ticket_size, source.lease, nullptr,
-                             queue, user_data, &transfer, &error));
+                             &options, queue, user_data, &transfer, &error));
     return transfer;
   }
 
   kvsafe_transfer pull(uint64_t user_data) {
     kvsafe_transfer transfer{};
     ok(kvsafe_transfer_pull(destination.endpoint, address.data(), ticket.data(), ticket_size,
-                            destination.lease, nullptr, queue, user_data, &transfer, &error));
+                            destination.lease, nullptr, &options, queue, user_data, &transfer,
+                            &error));
     return transfer;
   }
 
@@ -120,6 +121,7 @@ class KvLayer : public Host {
   const std::vector<uint32_t> prompt = toy::prompt(10);
   Engine source;
   Engine destination;
+  kvsafe_transfer_options options{.struct_size = sizeof options};
   kvsafe_seal seal{};
   std::array<char, KVSAFE_ADDRESS_SIZE> address{};
   std::array<char, KVSAFE_TICKET_SIZE> ticket{};
@@ -175,6 +177,18 @@ TEST_F(KvLayer, HandleOfARefusedDuplicateCannotCancelTheFirstOffer) {
   EXPECT_TRUE(ended_as(await(1), KVSAFE_STATE_FINISHED, KVSAFE_OK));
 }
 
+TEST_F(KvLayer, OfferThatIsNeverSealedEndsBothSidesAtEitherOnesDeadline) {
+  for (const bool source_is_hasty : {true, false}) {
+    ok(kvsafe_ticket_create(600'000, ticket.data(), ticket.size(), &ticket_size, &error));
+    options.timeout_ms = source_is_hasty ? 50 : 0;
+    offer(1);
+    options.timeout_ms = source_is_hasty ? 0 : 50;
+    pull(2);
+    EXPECT_TRUE(ended_as(await(1), KVSAFE_STATE_FAILED, KVSAFE_E_DEADLINE, {"50 ms"}));
+    EXPECT_TRUE(ended_as(await(2), KVSAFE_STATE_FAILED, KVSAFE_E_DEADLINE, {"50 ms"}));
+  }
+}
+
 TEST_F(KvLayer, RefusalReachesTheOtherSide) {
   offer(1);
   const auto refuse = [&](kvsafe_code reason) {
@@ -211,8 +225,8 @@ TEST_F(KvLayer, BadArgumentsAreNamed) {
 
   kvsafe_transfer transfer{};
   const auto try_offer = [&](kvsafe_lease offered, const kvsafe_region* region, size_t size) {
-    return kvsafe_transfer_offer(source.endpoint, ticket.data(), size, offered, region, queue, 1,
-                                 &transfer, &error);
+    return kvsafe_transfer_offer(source.endpoint, ticket.data(), size, offered, region, nullptr,
+                                 queue, 1, &transfer, &error);
   };
   const kvsafe_region wrapping{sizeof wrapping, 4, UINT64_MAX};
   EXPECT_TRUE(failed(try_offer(source.lease, &wrapping, ticket_size), KVSAFE_E_INVALID_ARGUMENT));
@@ -237,7 +251,7 @@ TEST_F(KvLayer, HandlesMayBeReleasedInAnyOrder) {
     ok(kvsafe_pin_commit(pin_for_writing(engine), &error));
     ok(kvsafe_seal_create(engine.lease, nullptr, nullptr, queue, 9, &seal, &error));
     ok(kvsafe_transfer_offer(engine.endpoint, ticket.data(), ticket_size, engine.lease, nullptr,
-                             queue, 1, &transfer, &error));
+                             nullptr, queue, 1, &transfer, &error));
     ok(kvsafe_transfer_add_seal(transfer, seal, &error));
     for (const int which : order) {
       if (which == 0) ok(kvsafe_pool_release(engine.pool, &error));

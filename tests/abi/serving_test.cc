@@ -2,6 +2,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <cfenv>
 #include <filesystem>
 #include <future>
 #include <set>
@@ -69,6 +70,17 @@ TEST_F(Serving, BuiltInRunnerIsBitIdenticalLocalOrRemoteAloneOrInABatch) {
       EXPECT_EQ(batch[length].logprobs, alone.logprobs);
     }
   }
+}
+
+TEST_F(Serving, HostsRoundingModeDoesNotReachTheLogits) {
+  write_checkpoint(folder.path());
+  const kvsafe_node_config config{.struct_size = sizeof config,
+                                  .model_path = folder.path().c_str()};
+  const kvsafe_node plain = start(config);
+  std::fesetround(FE_UPWARD);
+  const kvsafe_node other = start(config);
+  std::fesetround(FE_TONEAREST);
+  EXPECT_EQ(generate(other, toy::prompt(40)).logprobs, generate(plain, toy::prompt(40)).logprobs);
 }
 
 TEST_F(Serving, ShortPoolIsRefusedUnlessAllowedAndThenIsTheLimit) {
@@ -216,7 +228,8 @@ TEST_F(Serving, DrainThatTimesOutFailsWhatIsLeft) {
   const kvsafe_node decode = start_decode();
   decode_runner.set_paused(true);
   submit(decode, toy::prompt(5), 1);
-  EXPECT_TRUE(failed(kvsafe_node_drain(decode, 10, &error), KVSAFE_E_DEADLINE, {"1 requests"}));
+  EXPECT_TRUE(
+      failed(kvsafe_node_drain(decode, 10, &error), KVSAFE_E_DEADLINE, {"requests left: 1"}));
   EXPECT_TRUE(ended_as(await(1), KVSAFE_STATE_FAILED, KVSAFE_E_SHUTTING_DOWN));
   EXPECT_TRUE(
       ended_as(generate(decode, toy::prompt(5)), KVSAFE_STATE_REJECTED, KVSAFE_E_SHUTTING_DOWN));

@@ -1,3 +1,4 @@
+#include <array>
 #include <functional>
 #include <random>
 #include <set>
@@ -54,6 +55,29 @@ TEST(Layout, EachMistakeIsRefusedByName) {
   }
   EXPECT_TRUE(is_error(parse_changed([](auto&, auto& planes) { planes[0].flags = 2; }),
                        Code::kUnsupported));
+}
+
+// Gives three planes of 8-byte heads the same strides, and bases `gap` bytes apart.
+Result<Layout> adopt(uint64_t gap, uint64_t page_stride, uint64_t token_stride) {
+  static std::array<std::byte, 4096> memory;
+  return parse_changed([&](auto&, auto& planes) {
+    for (size_t index = 0; index < planes.size(); ++index) {
+      planes[index].base = &memory[(planes.size() - index) * gap];
+      planes[index].head_count = 1;
+      planes[index].page_stride = page_stride;
+      planes[index].token_stride = token_stride;
+    }
+  });
+}
+
+TEST(Layout, AdoptedPlanesMayInterleaveButNeverShareAByte) {
+  EXPECT_TRUE(is_ok(adopt(320, 32, 8)));  // Layer first.
+  EXPECT_TRUE(is_ok(adopt(32, 96, 8)));   // Page first.
+  EXPECT_TRUE(is_ok(adopt(8, 96, 24)));   // Token first.
+  for (const auto& overlapping : {adopt(0, 32, 8), adopt(319, 32, 8), adopt(32, 32, 8),
+                                  adopt(32, 95, 8), adopt(7, 96, 24), adopt(9, 96, 24)}) {
+    EXPECT_TRUE(is_error(overlapping, Code::kInvalidArgument, {"overlaps plane"}));
+  }
 }
 
 TEST(Coverage, AgreesWithASetOfPairs) {

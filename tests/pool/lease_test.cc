@@ -122,6 +122,16 @@ TEST_F(Leasing, StartingAPageZeroesItsTailAndContinuingItKeepsItsHead) {
   }
 }
 
+TEST_F(Leasing, AbandonedWriteNeverLeavesItsBytesInAPagesTail) {
+  Lease lease = pool.claim(prompt_of(8));
+  pool.write(lease, pool.all(0, 1));
+  pool.fill(lease, must(lease.begin_write(pool.all(1, 8))).region());
+  EXPECT_TRUE(is_error(lease.begin_write(pool.all(1, 3)), Code::kInvalidState, {"abandoned"}));
+  pool.write(lease, pool.all(1, 5));
+  pool.write(lease, pool.all(5, 6));
+  EXPECT_EQ(std::ranges::count(pool.head(lease, 0, 6), std::byte{0}), 8);
+}
+
 TEST_F(Leasing, PagesOfAnEndedLeaseAreQuarantinedUntilItsLastPinGoes) {
   int times_told = 0;
   pool->on_pages_freed([&] { ++times_told; });

@@ -111,13 +111,35 @@ TEST_F(Sealing, ManifestOfLessOrMoreThanWasExpectedMakesNothingReadable) {
 
 TEST_F(Sealing, ManifestSurvivesEncodingAndNoPrefixOfItDecodes) {
   const Manifest manifest = sealed(alices)->manifest(whole);
-  const Bytes bytes = manifest.encode();
-  const Manifest decoded = must(Manifest::decode(bytes));
+  const Hash128 format = source->format().hash;
+  const Bytes bytes = manifest.encode(format);
+  const Manifest decoded = must(Manifest::decode(bytes, format));
   EXPECT_EQ(decoded.region, manifest.region);
   EXPECT_EQ(decoded.checksums, manifest.checksums);
   for (size_t size = 0; size < bytes.size(); ++size) {
-    EXPECT_TRUE(is_error(Manifest::decode(ByteView(bytes).first(size)), Code::kIntegrity));
+    EXPECT_TRUE(is_error(Manifest::decode(ByteView(bytes).first(size), format), Code::kIntegrity));
   }
+}
+
+TEST_F(Sealing, SameBytesInAnotherFormatAreRefused) {
+  PoolSpec reshaped;
+  std::swap(reshaped.planes[0].head_count, reshaped.planes[0].head_size);
+  PoolSpec retyped;
+  retyped.planes[0].dtype = KVSAFE_DTYPE_BF16;
+  const Bytes manifest = sealed(alices)->manifest(whole).encode(source->format().hash);
+  for (const PoolSpec& spec : {reshaped, retyped}) {
+    const TestPool other(spec);
+    EXPECT_TRUE(is_error(Manifest::decode(manifest, other->format().hash), Code::kMismatch));
+    EXPECT_NE(other.claim(alices).binding(), source.claim(alices).binding());
+  }
+}
+
+TEST_F(Sealing, PositionsBeyondThePromptCannotBeSealedSinceNoTokensVouchForThem) {
+  Lease lease = source.claim(alices);
+  must(lease.grow(12));
+  source.write(lease, source.all(0, 12));
+  EXPECT_TRUE(
+      is_error(source.seal(lease, source.all(0, 11)), Code::kInvalidArgument, {"10 tokens"}));
 }
 
 TEST_F(Sealing, OnlyWrittenSlotsThatStartABlockCanBeSealed) {

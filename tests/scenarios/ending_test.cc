@@ -133,6 +133,19 @@ TEST_F(Ending, StepThatOutlivesItsRequestKeepsItsPagesFromTheNextOwner) {
   EXPECT_TRUE(is_exact(next, prompt_of(19, 1), kFive));
 }
 
+TEST_F(Ending, StuckStepFailsItsRequestsButKeepsItsPagesUntilItCompletes) {
+  prefill->runner.step_time = 1h;
+  const Reply& reply = decode->submit(prompt_of(20), kFive);
+  clock.run_for(11min);
+  prefill->runner.step_time = SimRunner::kStepTime;
+  EXPECT_TRUE(ended_as(reply.ends.at(0), State::kFailed, Code::kDeadline, {"runner", "600000 ms"}));
+  EXPECT_TRUE(
+      ended_as(await(decode->submit(prompt_of(9), kFive)), State::kRejected, Code::kDeadline));
+  EXPECT_EQ(prefill->stats().pages_quarantined, 5 * toy::kGroupCount);
+  clock.run_for(1h);
+  expect_next_request_exact();
+}
+
 TEST_F(Ending, RestartedPrefillNodeIsUsedAgain) {
   const Reply& reply = submit_and_get_halfway();
   prefill->kill();

@@ -157,6 +157,38 @@ TEST_F(Peering, WorkGoesToTheLeastLoadedPrefillNodeUnlessTheHostChooses) {
   EXPECT_EQ(second.stats().requests_finished_total, 3U);
 }
 
+TEST_F(Peering, NodeThatIsDrainingOrShortDoesNotAttractTheWork) {
+  start_prefill({}, "prefill:1").machine->scheduler().close({Code::kShuttingDown, "draining"});
+  start_prefill({.pool = {.pool_tokens = 8}}, "prefill:2");
+  SimNode& healthy = start_prefill({.pool = {.pool_tokens = 32}}, "prefill:3");
+  SimNode& decode = start_decode();
+  for (int request = 0; request < 5; ++request) expect_exact(decode);
+  EXPECT_EQ(healthy.stats().pages_allocated_total, 5 * (5 * toy::kGroupCount));
+  // Only the draining node could have held this, so a retry may help.
+  EXPECT_TRUE(
+      ended_as(await(decode.submit(prompt_of(40), kThree)), State::kRejected, Code::kShuttingDown));
+}
+
+TEST_F(Peering, BurstOfHugePromptsWaitsOutsideTheConnectionEvenIfCancelled) {
+  constexpr uint64_t kHuge = AskWindow::kWindowTokens / 2;
+  SimNode& prefill = start_prefill();
+  SimNode& decode = start_decode({.pool = {.context_tokens = kHuge, .pool_tokens = kHuge}});
+  clock.run_for(1s);
+  uint64_t sent_bytes = 0;
+  decode.network->tamper = [&](Frame& frame) {
+    sent_bytes += frame.body.size();
+    return true;
+  };
+  const Prompt huge = prompt_of(kHuge);
+  for (int request = 0; request < 10; ++request) {
+    decode.machine->decode().cancel(decode.submit(huge, kThree).id);
+  }
+  for (int request = 0; request < 3; ++request) decode.submit(huge, kThree);
+  EXPECT_LT(sent_bytes, 3 * kHuge * sizeof(Token));
+  expect_exact(decode);
+  EXPECT_EQ(prefill.stats().requests_rejected_total, 2U + 3U);
+}
+
 TEST_F(Peering, DeadPrefillNodeIsPassedOverAndRejoinsWhenItReturns) {
   start_prefill({}, "prefill:1").kill();
   start_prefill({}, "prefill:2");

@@ -170,6 +170,28 @@ TEST_F(Transfer, LargeTransferKeepsToItsWindowAndLetsASmallOneThrough) {
   EXPECT_LT(most_in_flight, 5U << 20);
 }
 
+TEST_F(Transfer, ReaderThatIgnoresItsWindowIsCutOff) {
+  PoolSpec wide{.context_tokens = 160, .pool_tokens = 160};
+  wide.planes[0].head_size = 1 << 18;  // 4 MiB a block.
+  source = &start_endpoint("source:2", wide);
+  destination = &start_endpoint("destination:2", wide);
+  const Ticket ticket = make_ticket();
+  Lease from = source->pool.claim(prompt_of(160));
+  Lease into = destination->pool.claim(prompt_of(160));
+  const Region whole = source->pool.all(0, 160);
+  must(from.begin_write(whole)).commit();
+  const Ended& offered = open_offer(ticket, from, whole);
+  must(source->transfers().offers.add(ticket, must(source->pool.seal(from, whole))));
+  pull(ticket, into);
+  const PeerId peer = destination->network->newest_connection();
+  for (uint64_t position = 0; position < 160; position += 4) {
+    destination->transfers().peers.send(
+        peer, Channel::kStream,
+        message::encode(message::Read{ticket, 0, {{0, 1}, {position, position + 4}}}));
+  }
+  EXPECT_TRUE(is_error(await(offered), Code::kProtocol, {"at once"}));
+}
+
 TEST_F(Transfer, TicketWorksOnce) {
   const Ticket ticket = make_ticket();
   const Ended& offered = offer(ticket, alices);

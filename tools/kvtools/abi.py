@@ -93,6 +93,7 @@ class NodeConfig(Struct):
         ("device", c.c_char_p),
         ("progress_queue", _Handle),
         *_fields(c.c_void_p, "log log_context"),
+        ("step_timeout_ms", c.c_uint64),
     )
 
 
