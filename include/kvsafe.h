@@ -325,7 +325,8 @@ enum {
 
 /**
  * Turns at most 64 MiB of text into tokens. `flags` are KVSAFE_TOKENIZE_*. Invalid UTF-8 gives
- * KVSAFE_E_INVALID_PROMPT.
+ * KVSAFE_E_INVALID_PROMPT. As in the model's training, a byte that its vocabulary lacks gives no
+ * token.
  */
 KVSAFE_API kvsafe_code kvsafe_tokenize(kvsafe_tokenizer tokenizer, const char* text,
                                        size_t text_size, uint32_t flags, uint32_t* tokens,

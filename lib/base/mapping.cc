@@ -1,14 +1,39 @@
 #include "base/mapping.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
+#include <charconv>
+
+#include "base/unique_fd.h"
 
 namespace kvsafe {
+
+uint64_t memory_limit_bytes(const std::string& cgroup_folder) {
+  uint64_t limit = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  for (const char* name : {"/memory.max", "/memory/memory.limit_in_bytes"}) {
+    const UniqueFd file(open((cgroup_folder + name).c_str(), O_RDONLY | O_CLOEXEC));
+    std::array<char, 32> text{};
+    if (!file || read(file.get(), text.data(), text.size()) <= 0) continue;
+    uint64_t stated = limit;  // Stays so for "max".
+    std::from_chars(text.data(), text.data() + text.size(), stated);
+    limit = std::min(limit, stated);
+  }
+  return limit;
+}
 
 Result<Mapping> Mapping::allocate(uint64_t size_bytes, std::string_view purpose) {
   Mapping mapping;
   if (size_bytes == 0) return mapping;
+  // The kernel would grant it, and kill the host once it was used.
+  if (const uint64_t limit = memory_limit_bytes(); size_bytes > limit) {
+    return fail(Code::kOutOfMemory,
+                "cannot allocate {} bytes for {}: this machine or container has {} bytes",
+                size_bytes, purpose, limit);
+  }
   void* memory =
       mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) {

@@ -3,11 +3,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "base/result.h"
 
 namespace kvsafe {
+
+// The most memory that this process could ever have: the machine's, or its container's.
+uint64_t memory_limit_bytes(const std::string& cgroup_folder = "/sys/fs/cgroup");
 
 // A large, zeroed, page-aligned buffer. It is backed as it is touched, by huge pages where the
 // system has them, and is left out of core dumps.

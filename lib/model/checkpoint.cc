@@ -70,6 +70,26 @@ Status check_weight(const std::string& folder, const Weight& weight, const Tenso
   return {};
 }
 
+// A layer's tensor that nothing reads means that the model is not the one that we would compute.
+// Tensors outside the layers, such as another task's head, do not bear on the logits.
+Status check_layers_are_used(const std::string& folder, const ModelDescription& model,
+                             const TensorStore& tensors) {
+  const std::string& example = model.layers.front().query.weight.tensor;
+  const std::string layers = example.substr(0, example.find('.') + 1);
+  std::set<std::string_view> used;
+  for (const Weight* weight : weights_of(model)) used.insert(weight->tensor);
+  for (const auto& [name, tensor] : tensors.all()) {
+    // Older versions of transformers saved these constants with the weights.
+    const bool is_constant = name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
+                             name.ends_with(".rotary_emb.inv_freq");
+    if (name.starts_with(layers) && !is_constant && !used.contains(name)) {
+      return fail(Code::kCheckpoint,
+                  "{} has the tensor {:.200}, which its config.json has no use for", folder, name);
+    }
+  }
+  return {};
+}
+
 const Tensor& tensor_of(const TensorStore& tensors, const Weight& weight) {
   const Tensor* tensor = tensors.find(weight.tensor);
   invariant(tensor && tensor->dtype, "a weight is one of the description's");
@@ -139,6 +159,7 @@ Result<Checkpoint> Checkpoint::open(const std::string& folder) {
   for (const Weight* weight : weights_of(model)) {
     KVSAFE_TRY(check_weight(folder, *weight, tensors.find(weight->tensor)));
   }
+  KVSAFE_TRY(check_layers_are_used(folder, model, tensors));
   return Checkpoint(std::move(model), std::make_shared<const TensorStore>(std::move(tensors)));
 }
 

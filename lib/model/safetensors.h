@@ -34,6 +34,7 @@ class TensorStore {
 
   // Null if there is none.
   const Tensor* find(std::string_view name) const;
+  const Tensors& all() const { return tensors_; }
 
  private:
   Tensors tensors_;

@@ -21,8 +21,9 @@ Status Identity::check_compatible(const Identity& theirs) const {
     const auto found = std::ranges::find(theirs.fields, ours.name, &Field::name);
     const std::string_view value = found == theirs.fields.end() ? "" : found->value.c_str();
     if (found == theirs.fields.end() || *found != ours) {
-      return fail(Code::kMismatch, "{} differs: \"{:.160}\" here, \"{:.160}\" there", ours.name,
-                  ours.value, value);
+      return fail(Code::kMismatch, "{} differs: \"{:.160}\" here, \"{:.160}\" there{}", ours.name,
+                  ours.value, value,
+                  ours.name == "block_tokens" ? "; by default it is page_tokens" : "");
     }
   }
   return {};

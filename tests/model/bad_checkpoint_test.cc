@@ -58,6 +58,14 @@ TEST_F(BadCheckpoint, WhatIsMissingIsNamed) {
   EXPECT_TRUE(is_error(open(), Code::kIo, {"config.json"}));
 }
 
+TEST_F(BadCheckpoint, ALayersTensorThatWouldBeIgnoredIsNamed) {
+  files.tensors["score.weight"] = {{1}, Dtype::kF32, {0}};
+  files.tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = {{1}, Dtype::kF32, {0}};
+  EXPECT_TRUE(is_ok(rewrite_and_open()));
+  files.tensors["model.layers.0.self_attn.q_norm.weight"] = {{1}, Dtype::kF32, {0}};
+  EXPECT_TRUE(is_error(rewrite_and_open(), Code::kCheckpoint, {"q_norm.weight"}));
+}
+
 TEST_F(BadCheckpoint, AFifoIsRefusedWithoutWaiting) {
   for (const std::string& path : {weights, dir.path("config.json")}) {
     fs::remove(path);

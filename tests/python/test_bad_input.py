@@ -5,6 +5,7 @@ import json
 import random
 import shutil
 import socket
+from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
@@ -14,7 +15,7 @@ import checkpoints
 from checkpoints import CONTEXT_TOKENS, VOCAB_SIZE
 from kvtools import harness
 from kvtools.harness import PrefillProcess
-from support import PATIENCE_S, kvsafe, random_prompt
+from support import PATIENCE_S, Command, kvsafe, random_prompt
 
 GOOD = {"tokens": random_prompt(20), "max_tokens": 4, "ignore_eos": True}
 GOOD_LINE = json.dumps(GOOD).encode()
@@ -173,6 +174,7 @@ class TestCheckpoints:
             ({"rope_parameters": {"rope_type": "longrope", "rope_theta": 1e4}}, "longrope"),
             ({"hidden_act": "mish"}, "mish"),
             ({"num_hidden_layers": 4}, "layers.3"),
+            ({"num_hidden_layers": 2}, "layers.2"),
             ({"intermediate_size": 132}, "132"),
             ({"num_key_value_heads": 0}, "num_key_value_heads"),
         ],
@@ -212,6 +214,13 @@ class TestUsage:
         assert_refused(kvsafe("generate", model=tiny_llama, requests=missing), missing)
         listener = {"model": tiny_llama, "listen": "127.0.0.1:0"}
         assert_refused(kvsafe("prefill", key_file=missing, **listener), missing)
+
+    def test_text_prompt_needs_a_tokenizer(self, tiny_llama):
+        assert_refused(kvsafe("generate", model=tiny_llama, prompt="Hello"), "tokenizer.json")
+
+    def test_empty_value_does_not_swallow_the_next_option(self, distilgpt2):
+        outcome = kvsafe("generate", "--tenant=", "--prompt=", "--json", model=distilgpt2)
+        assert [result["reason"] for result in outcome.results] == ["invalid_prompt"]
 
     def test_keygen_keeps_a_key_private_and_never_overwrites_one(self, tmp_path):
         path = harness.make_key(tmp_path / "key")
@@ -261,6 +270,19 @@ class TestPeers:
             "peer_unavailable",
         )
         assert address in result["message"]
+
+    def test_prefill_node_whose_log_nobody_reads_goes_on_serving(
+        self, generate, tiny_llama, key_file
+    ):
+        options = {"model": tiny_llama, "key_file": key_file, "listen": "127.0.0.1:0"}
+        with Command("prefill", context=24, **options) as command:
+            prefill = SimpleNamespace(address=command.process.stdout.readline().split()[-1])
+            logged = [{"tokens": random_prompt(25)}] * 3000  # Several times what a pipe holds.
+            outcome = generate(tiny_llama, [*logged, GOOD], prefill=prefill)
+            assert outcome.states[-1] == "finished"
+            command.process.terminate()
+            assert command.process.wait(PATIENCE_S) == 0
+            assert json.loads(command.process.stdout.read())["requests_rejected_total"] == 3000
 
     def test_strangers_hold_up_nobody(self, generate, tiny_llama, key_file, good_reply):
         greetings = [

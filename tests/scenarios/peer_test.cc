@@ -47,6 +47,7 @@ TEST_F(Peering, NodesThatDifferRefuseEachOtherAndNameTheField) {
     change(spec.pool);
     expect_both_refuse(prefill, start_decode(spec), field + " differs");
   }
+  EXPECT_TRUE(has_logged(prefill, "page_tokens"));
   expect_exact(start_decode());
 }
 

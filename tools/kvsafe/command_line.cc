@@ -166,6 +166,22 @@ void add_keygen(CLI::App& parent, KeygenCommand& command, CommandLine& chosen) {
   app.callback([&] { chosen = command; });
 }
 
+// In the order that CLI11 takes them. It would read `--tenant= --json` as the tenant "--json", so
+// an empty value becomes an argument of its own.
+std::vector<std::string> reversed_arguments(int argc, const char* const* argv) {
+  std::vector<std::string> arguments;
+  for (int index = argc - 1; index > 0; --index) {
+    std::string argument = argv[index];
+    if (argument.starts_with("--") && argument.find_first_of("= ") == argument.size() - 1 &&
+        argument.back() == '=') {
+      arguments.emplace_back();
+      argument.pop_back();
+    }
+    arguments.push_back(std::move(argument));
+  }
+  return arguments;
+}
+
 }  // namespace
 
 CommandLine parse_command_line(int argc, const char* const* argv) {
@@ -185,7 +201,7 @@ CommandLine parse_command_line(int argc, const char* const* argv) {
   add_generate(app, generate, chosen);
   add_keygen(app, keygen, chosen);
   try {
-    app.parse(argc, argv);
+    app.parse(reversed_arguments(argc, argv));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? ExitStatus::kSuccess : ExitStatus::kBadUsage;
   }

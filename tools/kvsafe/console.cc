@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <string>
 
 namespace kvsafe::cli {
 namespace {
@@ -28,6 +29,12 @@ int write_all(int fd, std::string_view text) {
   return 0;
 }
 
+// A pipe that has room takes PIPE_BUF bytes without blocking.
+bool standard_error_has_room() {
+  pollfd writable{STDERR_FILENO, POLLOUT, 0};
+  return ::poll(&writable, 1, 0) == 1;
+}
+
 }  // namespace
 
 Console::Console()
@@ -41,6 +48,22 @@ int Console::print(std::string_view text) {
 }
 
 void Console::say(std::string_view message) { print_error(fmt::format("kvsafe: {}", message)); }
+
+void Console::log(std::string_view message) {
+  // Asked first without the lock, which a blocked print_error() holds.
+  std::unique_lock lock(mutex_, std::defer_lock);
+  if (standard_error_has_room()) lock.lock();
+  if (!lock || !standard_error_has_room()) {
+    ++dropped_count_;
+    return;
+  }
+  std::string text = fmt::format("kvsafe: {:.2000}\n", message);
+  if (const uint64_t count = dropped_count_.exchange(0); count > 0) {
+    text.insert(0, fmt::format("kvsafe: {} lines were dropped: the log was not read\n", count));
+  }
+  erase_progress();
+  write_all(STDERR_FILENO, text);
+}
 
 void Console::print_error(std::string_view line) {
   const std::scoped_lock lock(mutex_);

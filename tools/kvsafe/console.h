@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
+#include <cstdint>
 #include <mutex>
 #include <string_view>
 
@@ -22,6 +24,10 @@ class Console {
   void say(std::string_view message);
   void print_error(std::string_view line);
 
+  // As say(), but drops and counts the line if standard error is full: a node must go on serving
+  // when nobody reads its log.
+  void log(std::string_view message);
+
   // Whether standard error is a terminal.
   bool is_interactive() const { return is_interactive_; }
 
@@ -33,6 +39,7 @@ class Console {
   void erase_progress();
 
   const bool is_interactive_;
+  std::atomic<uint64_t> dropped_count_ = 0;
   std::mutex mutex_;
   bool progress_is_shown_ = false;
   Clock::time_point next_progress_;

@@ -121,13 +121,14 @@ ExitStatus run(const GenerateCommand& command) {
 
   catch_stop_signals();
   const Encoder encoder(command.node.model_path);
+  if (command.prompt && encoder.failure()) throw Failure(*encoder.failure());
   const Node node = load_node(KVSAFE_ROLE_DECODE, command.node, encoder.tokenizer(), console,
                               [] { return ExitStatus::kSomeFailed; });
   for (const std::string& address : command.prefill_addresses) {
     call(kvsafe_node_add_prefill, node.get(), address.c_str(), nullptr);
   }
   // A checkpoint without a tokenizer is ordinary; one whose tokenizer we cannot use is a surprise.
-  if (const auto& failure = encoder.failure(); failure && failure->code() != KVSAFE_E_IO && input) {
+  if (const auto& failure = encoder.failure(); failure && failure->code() != KVSAFE_E_IO) {
     console.say(fmt::format("warning: replies will have ids but no text: {}", failure->what()));
   }
 

@@ -22,7 +22,7 @@ void log_everything(void* console, uint32_t level, const char* message) {
   const char* const label = level == KVSAFE_LOG_ERROR     ? "error: "
                             : level == KVSAFE_LOG_WARNING ? "warning: "
                                                           : "";
-  static_cast<Console*>(console)->say(fmt::format("{}{}", label, message));
+  static_cast<Console*>(console)->log(fmt::format("{}{}", label, message));
 }
 
 void log_trouble(void* console, uint32_t level, const char* message) {
@@ -96,7 +96,7 @@ kvsafe_stats drain_node(const Node& node, uint32_t timeout_ms, Console& console)
       break;
     } catch (const Failure& failure) {
       if (failure.code() != KVSAFE_E_DEADLINE) throw;
-      console.say(failure.what());
+      console.log(failure.what());
     }
   }
   auto stats = defaults<kvsafe_stats>();

@@ -25,7 +25,7 @@ ExitStatus run(const PrefillCommand& command) {
   pollfd stop{stop_signal_fd(), POLLIN, 0};
   while (!stop_is_requested()) ::poll(&stop, 1, -1);
 
-  console.say(fmt::format("draining for up to {} ms; a second signal ends it at once",
+  console.log(fmt::format("draining for up to {} ms; a second signal ends it at once",
                           command.drain_timeout_ms));
   return finish(drain_node(node, command.drain_timeout_ms, console));
 }

@@ -86,7 +86,7 @@ class PrefillProcess:
     def __init__(
         self, model: Path, key_file: Path, *, listen: str = "127.0.0.1:0", **options: object
     ) -> None:
-        # A file, because a pipe that nobody reads would fill up and stall the node.
+        # A file, because a pipe that nobody reads would fill up, and the node would drop lines.
         self._log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
         arguments = flags(model=model, key_file=key_file, listen=listen, **options)
         # Its own group keeps a terminal's Ctrl-C from it: the owner decides when it ends.
