@@ -22,7 +22,7 @@ static kvsafe_endpoint endpoint;
 static kvsafe_lease lease;
 
 /* What a router would carry from one side to the other. */
-struct handoff {
+struct Handoff {
   char address[KVSAFE_ADDRESS_SIZE];
   char ticket[KVSAFE_TICKET_SIZE];
   size_t ticket_size;
@@ -79,7 +79,7 @@ static kvsafe_transfer run_source(int router) {
   check(kvsafe_seal_create(lease, NULL, NULL, queue, 0, &seal, &error));
   await_finish();
 
-  struct handoff out = {0};
+  struct Handoff out = {0};
   kvsafe_transfer offer;
   check(kvsafe_endpoint_get_address(endpoint, out.address, sizeof out.address, &error));
   check(kvsafe_ticket_create(0, out.ticket, sizeof out.ticket, &out.ticket_size, &error));
@@ -93,7 +93,7 @@ static kvsafe_transfer run_source(int router) {
 }
 
 static kvsafe_transfer run_destination(int router) {
-  struct handoff in;
+  struct Handoff in;
   kvsafe_transfer pull;
   require(read(router, &in, sizeof in) == sizeof in, "the source is gone");
   check(kvsafe_transfer_pull(endpoint, in.address, in.ticket, in.ticket_size, lease, NULL, NULL,

@@ -52,7 +52,8 @@ std::vector<PeerId> Fleet::dial(PrefillId wanted) {
 }
 
 void Fleet::remove_load(PeerId peer, uint64_t token_count) {
-  if ((load_.at(peer) -= token_count) == 0) load_.erase(peer);
+  load_.at(peer) -= token_count;
+  if (load_.at(peer) == 0) load_.erase(peer);
 }
 
 Range Fleet::candidates(PrefillId wanted) const {

@@ -52,7 +52,6 @@ Status Resolver::start(Lookups::iterator lookup) {
         answer(lookups_->extract(lookup).mapped().queries, result);
         start_waiting_lookups();
       });
-  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the capture owns `done`.
   auto body = [this, address = lookup->second.address, done = std::move(done)] {
     try {
       done(look_up_(address));

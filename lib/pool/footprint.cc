@@ -22,7 +22,7 @@ Result<Footprint> Footprint::of(const Plane& plane, uint64_t page_count, uint64_
   std::array<Axis, 3> axes = {{{plane.token_stride, page_tokens, "token_stride"},
                                {plane.head_stride, plane.head_count, "head_stride"},
                                {plane.page_stride, page_count, "page_stride"}}};
-  std::ranges::stable_sort(axes, {}, &Axis::stride);
+  std::ranges::sort(axes, {}, &Axis::stride);
 
   Footprint footprint;
   footprint.base_ = reinterpret_cast<uintptr_t>(plane.base);

@@ -16,7 +16,7 @@ Result<std::shared_ptr<Pool>> Pool::create(Layout layout, Limits limits, std::st
     return fail(Code::kInvalidArgument, "pool_tokens is {}, but the layout's pages hold {}",
                 limits.pool_tokens(), room);
   }
-  const std::shared_ptr<Pool> pool(
+  std::shared_ptr<Pool> pool(
       new Pool(std::move(layout), std::move(limits), std::move(model_id), std::move(memory)));
   if (!pool->layout_.adopts_memory()) {
     KVSAFE_ASSIGN(pool->allocation_, Mapping::allocate(pool->layout_.bytes_to_allocate(),

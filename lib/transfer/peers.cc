@@ -98,10 +98,7 @@ void Peers::on_closed(PeerId id, const Error& why) {
   } else {
     environment_.log.warning("{}", named.message);
   }
-  // The highest layer first, so that its requests end with this reason and not an echo of it.
-  for (auto service = services_.rbegin(); service != services_.rend(); ++service) {
-    service->second->on_peer_down(id, named);
-  }
+  for (const auto& [channel, service] : services_) service->on_peer_down(id, named);
 }
 
 Peers::Peer& Peers::add(PeerId id, const std::string& address) {
@@ -171,7 +168,7 @@ void Peers::pulse(PeerId id) {
   arm_pulse(id, peer);
 }
 
-void Peers::send_now(PeerId id, const message::Any& message) {
+void Peers::send_now(PeerId id, const message::Any& message) const {
   environment_.network->send(id, {static_cast<uint8_t>(Channel::kSession), encode(message), {}});
 }
 

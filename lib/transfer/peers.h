@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -72,12 +73,13 @@ class Peers final : private Network::Observer {
   Status greet(PeerId id, Peer& peer, const message::Hello& hello);
   void arm_pulse(PeerId id, Peer& peer);
   void pulse(PeerId id);
-  void send_now(PeerId id, const message::Any& message);
+  void send_now(PeerId id, const message::Any& message) const;
   void hang_up(PeerId id, const Error& why);
 
   Environment environment_;
   Identity identity_;
-  std::map<Channel, Service*> services_;
+  // The highest layer first, so that its requests end with a loss's reason and not an echo of it.
+  std::map<Channel, Service*, std::greater<>> services_;
   std::map<PeerId, Peer> peers_;
   std::map<std::string, PeerId> dialled_;
   std::optional<Error> closed_;

@@ -47,8 +47,8 @@ Status StreamTransport::on_read(PeerId peer, const message::Read& request) {
   KVSAFE_ASSIGN(const auto seal, offers_.locate(peer, request.ticket, request.region));
   if (!seal) return {};  // The End that says why is already on its way.
   const uint64_t size_bytes = seal->pool().layout().bytes_in(request.region);
-  if (size_bytes > kMaxPayloadBytes ||
-      (gathering_bytes_[peer] += size_bytes) > kMaxGatheringBytes) {
+  gathering_bytes_[peer] += size_bytes;
+  if (size_bytes > kMaxPayloadBytes || gathering_bytes_[peer] > kMaxGatheringBytes) {
     return fail(Code::kProtocol, "a read of {} bytes exceeds the limit of {}, or of {} at once",
                 size_bytes, kMaxPayloadBytes, kMaxGatheringBytes);
   }

@@ -66,7 +66,7 @@ static void run_request(void* library, const char* model, const char* key_file, 
   kvsafe_event event;
   int token_count = 0;
   do {
-    size_t count;
+    size_t count = 0;
     CALL(kvsafe_queue_poll, queue, &event, 1, sizeof event, &count, -1);
     check(count == 1 && event.user_data == 42, "the event is the request's");
     token_count += event.kind == KVSAFE_EVENT_TOKEN;

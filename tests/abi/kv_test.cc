@@ -6,7 +6,7 @@
 namespace kvsafe::host {
 namespace {
 
-constexpr uint32_t kPageTokens = 4;
+constexpr uint64_t kPageTokens = 4;
 constexpr uint64_t kPageCount = 8;
 
 // An engine with one 32-bit word of KV a token, in memory of its own.

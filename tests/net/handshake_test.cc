@@ -77,7 +77,6 @@ TEST_F(Handshake, IsTls13WithAesGcmAndAnEphemeralKeyAndNoTicket) {
   server.loop.run([&] { server.network->close(peer); });
   ASSERT_TRUE(is_hung_up(socket));
   char byte = 0;
-  // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): no lock is held.
   EXPECT_EQ(::recv(socket.get(), &byte, 1, 0), 0);
 }
 

@@ -73,7 +73,6 @@ class CpuRig {
     std::promise<Status> promise;
     std::future<Status> result = promise.get_future();
     // The completion owns the promise, since set_value() may still be running when get() returns.
-    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of a moved promise.
     Completion<> done = [promise = std::move(promise)](Status status) mutable {
       promise.set_value(std::move(status));
     };
