@@ -21,6 +21,8 @@ endif()
 if(KVSAFE_SANITIZE)
   add_compile_options(-fsanitize=${KVSAFE_SANITIZE} -fno-sanitize-recover=all
     -fno-omit-frame-pointer)
+  # Instrumentation makes GCC report the inactive side of every Result as uninitialised.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   add_link_options(-fsanitize=${KVSAFE_SANITIZE})
 endif()
 
