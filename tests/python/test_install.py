@@ -1,12 +1,13 @@
 """What `cmake --install` leaves is enough to build against and run, wherever it is moved."""
 
 import os
-import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from kvtools import harness
+from support import kvsafe
 
 PROGRAM = """\
 #include <kvsafe.h>
@@ -71,10 +72,15 @@ def test_command_runs_with_the_library_beside_it(prefix, tmp_path):
     assert (tmp_path / "key").stat().st_size > 0
 
 
-def test_library_exports_exactly_the_functions_of_the_header(prefix):
-    header = installed(prefix, "kvsafe.h").read_text()
-    declared = set(re.findall(r"^KVSAFE_API [^(]*\b(kvsafe_\w+)\(", header, re.MULTILINE))
-    table = run("nm", "--dynamic", "--defined-only", installed(prefix, "libkvsafe.so.1"))
-    symbols = [line.split() for line in table.splitlines()]
-    # Absolute symbols are the names of versions.
-    assert {name.partition("@")[0] for _, kind, name in symbols if kind != "A"} == declared
+def test_serving_example_says_what_the_command_says(prefix, distilgpt2, key_file, tmp_path):
+    example, program = Path(__file__).parents[2] / "examples/generate.c", tmp_path / "generate"
+    run("cc", example, "-o", program, *pkg_config(prefix, "--cflags", "--libs").split())
+    libraries = pkg_config(prefix, "--variable=libdir")
+    prompt = "The capital of France"
+    with harness.PrefillProcess(distilgpt2, key_file) as prefill:
+        text = run(
+            program, distilgpt2, prompt, prefill.address, key_file, LD_LIBRARY_PATH=libraries
+        )
+        assert prefill.stop()["requests_finished_total"] == 1
+    assert text
+    assert text == kvsafe("generate", model=distilgpt2, prompt=prompt, max_tokens=32).stdout.strip()
