@@ -27,11 +27,6 @@ kvsafe_event export_event(const Event& event) {
   return exported;
 }
 
-Result<std::string_view> read_field(const char* bytes, size_t size, const char* name) {
-  if (size > 0) KVSAFE_TRY(require(bytes, name));
-  return std::string_view(bytes, size);
-}
-
 }  // namespace
 
 const char* kvsafe_version() { return KVSAFE_VERSION_TEXT; }
@@ -86,9 +81,9 @@ kvsafe_code kvsafe_scope_create(const char* tenant, size_t tenant_size, const ch
                                 size_t adapter_size, const char* salt, size_t salt_size,
                                 kvsafe_scope* scope, kvsafe_error* error) {
   return enter(error, [&]() -> Status {
-    KVSAFE_ASSIGN(const auto tenant_field, read_field(tenant, tenant_size, "tenant"));
-    KVSAFE_ASSIGN(const auto adapter_field, read_field(adapter, adapter_size, "adapter"));
-    KVSAFE_ASSIGN(const auto salt_field, read_field(salt, salt_size, "salt"));
+    KVSAFE_ASSIGN(const auto tenant_field, read_text(tenant, tenant_size, "tenant"));
+    KVSAFE_ASSIGN(const auto adapter_field, read_text(adapter, adapter_size, "adapter"));
+    KVSAFE_ASSIGN(const auto salt_field, read_text(salt, salt_size, "salt"));
     KVSAFE_ASSIGN(Scope made, Scope::make(tenant_field, adapter_field, salt_field));
     return publish(scope, std::make_shared<const Scope>(std::move(made)));
   });

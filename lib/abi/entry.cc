@@ -22,6 +22,11 @@ size_t copy_text(std::string_view text, std::span<char> buffer) noexcept {
   return text.size();
 }
 
+Result<std::string_view> read_text(const char* bytes, size_t size, const char* name) {
+  if (size > 0) KVSAFE_TRY(require(bytes, name));
+  return std::string_view(bytes, size);
+}
+
 Result<std::string> read_required_string(const char* text, size_t max_bytes, const char* name) {
   if (!text || *text == '\0') return fail(Code::kInvalidArgument, "{} is null or empty", name);
   return read_string(text, max_bytes, name);

@@ -47,6 +47,9 @@ Result<std::span<const T>> read_array(const T* values, size_t count, size_t max_
   return std::span(values, count);
 }
 
+// For text that comes with its size. Whoever uses it limits that.
+Result<std::string_view> read_text(const char* bytes, size_t size, const char* name);
+
 // For a string that must be there.
 Result<std::string> read_required_string(const char* text, size_t max_bytes, const char* name);
 

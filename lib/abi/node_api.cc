@@ -9,13 +9,11 @@ using namespace kvsafe::abi;
 
 namespace {
 
-constexpr uint32_t kMaxThreads = 1024;
-
 uint32_t usable_processors() {
   cpu_set_t set;
   const bool known = sched_getaffinity(0, sizeof set, &set) == 0;
   return std::clamp<uint32_t>(known ? CPU_COUNT(&set) : std::thread::hardware_concurrency(), 1,
-                              kMaxThreads);
+                              CpuRunnerOptions::kMaxThreads);
 }
 
 Result<BuiltInRunner> read_built_in(const kvsafe_node_config& config) {
@@ -27,8 +25,8 @@ Result<BuiltInRunner> read_built_in(const kvsafe_node_config& config) {
   if (!device.empty() && device != "cpu") {
     return fail(Code::kUnsupported, "this library has no device \"{}\"; use cpu", device);
   }
-  KVSAFE_ASSIGN(options.threads,
-                read_limit(config.threads, usable_processors(), kMaxThreads, "threads"));
+  KVSAFE_ASSIGN(options.threads, read_limit(config.threads, usable_processors(),
+                                            CpuRunnerOptions::kMaxThreads, "threads"));
   KVSAFE_ASSIGN(options.page_tokens,
                 read_limit(config.page_tokens, kDefaultPageTokens, kMaxPageTokens, "page_tokens"));
   KVSAFE_ASSIGN(const uint64_t kv_dtype,

@@ -12,10 +12,7 @@ Result<GenerateOptions> read_generate_options(const kvsafe_request_options& give
     return fail(Code::kInvalidArgument, "temperature is {}, but must be finite and not negative",
                 given.temperature);
   }
-  if (given.keep_logits > KeptLogits::kMaxRows) {
-    return fail(Code::kInvalidArgument, "keep_logits is {}, but must be at most {}",
-                given.keep_logits, KeptLogits::kMaxRows);
-  }
+  KVSAFE_TRY(read_limit(given.keep_logits, 0, KeptLogits::kMaxRows, "keep_logits"));
   GenerateOptions options{.temperature = given.temperature,
                           .seed = given.seed,
                           .prefill = static_cast<PrefillId>(given.prefill)};

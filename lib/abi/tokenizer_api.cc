@@ -17,14 +17,13 @@ kvsafe_code kvsafe_tokenize(kvsafe_tokenizer tokenizer, const char* text, size_t
                             kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(const auto found, find(tokenizer));
-    if (text_size > 0) KVSAFE_TRY(require(text, "text"));
+    KVSAFE_ASSIGN(const auto given, read_text(text, text_size, "text"));
     if ((flags & ~uint32_t{KVSAFE_TOKENIZE_BARE | KVSAFE_TOKENIZE_LITERAL}) != 0) {
       return fail(Code::kUnsupported, "flags {:#x} are unknown", flags);
     }
     KVSAFE_ASSIGN(const std::vector<Token> encoded,
-                  found->encode({text, text_size},
-                                {.add_template = (flags & KVSAFE_TOKENIZE_BARE) == 0,
-                                 .match_special = (flags & KVSAFE_TOKENIZE_LITERAL) == 0}));
+                  found->encode(given, {.add_template = (flags & KVSAFE_TOKENIZE_BARE) == 0,
+                                        .match_special = (flags & KVSAFE_TOKENIZE_LITERAL) == 0}));
     return write_array(encoded, tokens, capacity, count);
   });
 }

@@ -31,7 +31,7 @@ Result<const Family*> family_of(const Json& config);
 
 // Far above any real model, and low enough that no product of two sizes overflows.
 constexpr int64_t kMaxSize = 1 << 24;
-constexpr int64_t kMaxContextTokens = 1 << 30;
+constexpr int64_t kMaxModelContextTokens = 1 << 30;
 constexpr int64_t kMaxLayers = 1024;
 constexpr int64_t kMaxHeads = 4096;
 constexpr int64_t kMaxHeadSize = 4096;

@@ -46,7 +46,7 @@ Result<ModelDescription> describe(const Json& config) {
 
   ModelDescription model;
   KVSAFE_ASSIGN(model.vocab_size, config["vocab_size"].integer(1, kMaxSize, 50257));
-  KVSAFE_ASSIGN(model.context_tokens, context.integer(1, kMaxContextTokens, 1024));
+  KVSAFE_ASSIGN(model.context_tokens, context.integer(1, kMaxModelContextTokens, 1024));
   KVSAFE_ASSIGN(model.hidden_size, hidden.integer(1, kMaxSize, 768));
   KVSAFE_ASSIGN(model.mlp_size, config["n_inner"].integer(1, kMaxSize, 4 * model.hidden_size));
   KVSAFE_ASSIGN(model.head_count, heads.integer(1, kMaxHeads, 12));

@@ -41,7 +41,7 @@ Result<ModelDescription> describe(const Json& config) {
   ModelDescription model;
   KVSAFE_ASSIGN(model.vocab_size, config["vocab_size"].integer(1, kMaxSize, 32000));
   KVSAFE_ASSIGN(model.context_tokens,
-                config["max_position_embeddings"].integer(1, kMaxContextTokens, 2048));
+                config["max_position_embeddings"].integer(1, kMaxModelContextTokens, 2048));
   KVSAFE_ASSIGN(model.hidden_size, config["hidden_size"].integer(1, kMaxSize, 4096));
   KVSAFE_ASSIGN(model.mlp_size, config["intermediate_size"].integer(1, kMaxSize, 11008));
   KVSAFE_ASSIGN(model.head_count, config["num_attention_heads"].integer(1, kMaxHeads, 32));

@@ -17,8 +17,6 @@
 namespace kvsafe {
 namespace {
 
-constexpr uint32_t kMaxThreads = 1024;
-
 // What a table's `context` points to.
 struct CpuRunner {
   ModelDescription model;
@@ -32,8 +30,9 @@ struct CpuRunner {
 };
 
 Status check(const CpuRunnerOptions& options) {
-  if (options.threads == 0 || options.threads > kMaxThreads) {
-    return fail(Code::kInvalidArgument, "threads is {}; use 1 to {}", options.threads, kMaxThreads);
+  if (options.threads == 0 || options.threads > CpuRunnerOptions::kMaxThreads) {
+    return fail(Code::kInvalidArgument, "threads is {}; use 1 to {}", options.threads,
+                CpuRunnerOptions::kMaxThreads);
   }
   if (options.kv_dtype == Dtype::kU8 || size_of(options.kv_dtype) == 0) {
     return fail(Code::kInvalidArgument, "the CPU runner cannot keep KV as {}; use f32, f16 or bf16",

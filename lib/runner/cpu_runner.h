@@ -11,7 +11,9 @@
 namespace kvsafe {
 
 struct CpuRunnerOptions {
-  uint32_t threads = 1;  // 1 to 1,024, with the one that calls `submit`.
+  static constexpr uint32_t kMaxThreads = 1024;
+
+  uint32_t threads = 1;  // With the one that calls `submit`.
   Dtype kv_dtype = Dtype::kF16;
   uint32_t page_tokens = 16;
   // Called on the loading thread. May be empty.

@@ -66,10 +66,11 @@ Result<std::shared_ptr<const Seal>> Offers::locate(PeerId peer, const Ticket& ti
   const bool is_reader = transfer.offer && transfer.reader && transfer.reader->peer == peer &&
                          transfer.reader->region.contains(part);
   auto seal = is_reader ? transfer.offer->find_seal(part) : nullptr;
-  if (!seal || layout_.bytes_in(part) > transfer.reader->unread_bytes) {
+  const uint64_t size_bytes = seal ? layout_.bytes_in(part) : 0;
+  if (!seal || size_bytes > transfer.reader->unread_bytes) {
     return fail(Code::kProtocol, "{} were read without being offered", describe(part));
   }
-  transfer.reader->unread_bytes -= layout_.bytes_in(part);
+  transfer.reader->unread_bytes -= size_bytes;
   transfer.timer.reset();
   watch_reader(ticket, transfer);
   return seal;
