@@ -86,7 +86,8 @@ enum {
   KVSAFE_MESSAGE_SIZE = 512, /**< Bytes in a message, with its NUL. Longer ones are cut. */
   KVSAFE_ADDRESS_SIZE = 64,  /**< Bytes that hold any numeric HOST:PORT, with its NUL. */
   KVSAFE_TEXT_SIZE = 128,    /**< Bytes of text in one event, with its NUL. */
-  KVSAFE_TICKET_SIZE = 64    /**< Bytes that hold any ticket. */
+  KVSAFE_TICKET_SIZE = 64,   /**< Bytes that hold any ticket. */
+  KVSAFE_NAME_SIZE = 32      /**< Bytes in a check's name, with its NUL. */
 };
 
 /** Why a call failed. The caller owns it, and sets `struct_size`. */
@@ -111,6 +112,7 @@ typedef struct kvsafe_scope { uint64_t id; } kvsafe_scope;         /**< Who may 
 typedef struct kvsafe_tokenizer { uint64_t id; } kvsafe_tokenizer; /**< Text to tokens and back. */
 typedef struct kvsafe_node { uint64_t id; } kvsafe_node;           /**< Prefills, or decodes. */
 typedef struct kvsafe_request { uint64_t id; } kvsafe_request;     /**< A prompt and its reply. */
+typedef struct kvsafe_preflight { uint64_t id; } kvsafe_preflight; /**< A check of a deployment. */
 typedef struct kvsafe_step_id { uint64_t id; } kvsafe_step_id;     /**< A step not yet complete. */
 typedef struct kvsafe_pool { uint64_t id; } kvsafe_pool;           /**< Pages and their tags. */
 typedef struct kvsafe_lease { uint64_t id; } kvsafe_lease;         /**< One request's pages. */
@@ -164,7 +166,7 @@ typedef struct kvsafe_event {
   uint32_t token;
   float logprob; /**< The token's natural log-probability, before temperature. */
 
-  uint64_t progress;       /**< Prompt tokens for a request; bytes for loading and transfers. */
+  uint64_t progress;       /**< Bytes for loading and transfers; otherwise prompt tokens. */
   uint64_t progress_total; /**< In the same unit. */
 
   kvsafe_code reason;
@@ -350,8 +352,9 @@ KVSAFE_API kvsafe_code kvsafe_tokenizer_release(kvsafe_tokenizer tokenizer, kvsa
  * `first_position` on, and may read the positions before them. Position `p` is slot
  * `p % page_tokens` of page `page_tables[group][p / page_tokens]`.
  *
- * The tag of every page here has been checked against the request, and the slots after the last
- * token in its page are zero.
+ * The tag of every page here has been checked against the request. The slots after the last token
+ * in its page must not affect the result. They are zero, or in a preflight some other finite value,
+ * so a kernel may mask them by multiplying with zero.
  */
 typedef struct kvsafe_sequence {
   size_t struct_size;
@@ -480,6 +483,33 @@ typedef struct kvsafe_node_info {
   char address[KVSAFE_ADDRESS_SIZE]; /**< Where it listens, or empty. */
 } kvsafe_node_info;
 
+/** The memory that a node with the built-in runner needs. */
+typedef struct kvsafe_plan {
+  size_t struct_size;
+  uint64_t context_tokens;
+  uint64_t concurrency;          /**< Requests of the full context that hold pages at once. */
+  uint64_t pool_tokens;          /**< What to set in kvsafe_node_config. */
+  uint64_t model_context_tokens; /**< The longest context that the model supports. */
+  uint64_t token_bytes;          /**< The KV of one position. */
+  uint64_t pool_bytes;           /**< The pages, with their tags. */
+  uint64_t weight_bytes;         /**< In the type that config.json names. */
+  uint64_t working_bytes;        /**< Activations and logits. */
+  uint64_t total_bytes;          /**< The sum of those three. */
+} kvsafe_plan;
+
+/**
+ * Sizes a node from the config.json in `config->model_path` alone. Blocks while it reads that.
+ * Fields of `config` that do not bear on memory are ignored, and so is `pool_tokens`.
+ *
+ * With `memory_bytes` 0, it gives the memory for `concurrency` (0: one) requests of the context.
+ * Otherwise it gives what fits in that memory: with `concurrency` 0, the most requests of the
+ * context; or else the longest context, up to the configured one, for that many requests. Gives
+ * KVSAFE_E_POOL_TOO_SMALL if nothing fits.
+ */
+KVSAFE_API kvsafe_code kvsafe_node_plan(const kvsafe_node_config* config, uint64_t concurrency,
+                                        uint64_t memory_bytes, kvsafe_plan* plan,
+                                        kvsafe_error* error);
+
 /**
  * Starts a node. Blocks while the model loads. Gives KVSAFE_E_POOL_TOO_SMALL if the pool cannot
  * hold one request of the full context.
@@ -562,6 +592,62 @@ KVSAFE_API kvsafe_code kvsafe_request_get_logits(kvsafe_request request, size_t 
 
 /** Releases a request, and cancels it if it has not ended. Its end event still arrives. */
 KVSAFE_API kvsafe_code kvsafe_request_release(kvsafe_request request, kvsafe_error* error);
+
+/* ---- Serving layer: preflight ---------------------------------------------------------------- */
+
+/** What to check. NULL gives the defaults. */
+typedef struct kvsafe_preflight_options {
+  size_t struct_size;
+  /**
+   * A number from kvsafe_node_add_prefill(), or KVSAFE_PREFILL_LOCAL. Default: each prefill node in
+   * turn, or this node alone if none was added.
+   */
+  uint32_t prefill;
+  uint32_t reserved; /**< Zero. */
+} kvsafe_preflight_options;
+
+/**
+ * One result of a preflight. In order, and from "match" on for each prefill node:
+ *
+ * - "decode_pool": the decode node's pool holds the context that it advertises.
+ * - "match": the prefill node has the key, the same model and KV format, and no shorter a context.
+ *   If it cannot be used at all, its other checks are left out.
+ * - "prefill_pool": its pool holds that context too.
+ * - "partial_pages": a short request, whose steps end inside pages, runs twice on pages filled with
+ *   two different finite patterns, and gives bit-identical logits.
+ * - "full_context": so does a prompt of the whole context.
+ * - "one_more": a prompt that is one token longer is REJECTED.
+ *
+ * Without a prefill node, the second and third are left out. Later releases may add checks.
+ */
+typedef struct kvsafe_check {
+  size_t struct_size;
+  kvsafe_code result; /**< KVSAFE_OK if it passed. */
+  uint32_t prefill;   /**< The prefill node that took part, or KVSAFE_PREFILL_LOCAL. */
+  uint64_t duration_ms;
+  char name[KVSAFE_NAME_SIZE];
+  char message[KVSAFE_MESSAGE_SIZE]; /**< What was seen, with the numbers. */
+} kvsafe_check;
+
+/**
+ * Checks a decode node and its prefill nodes, through the path that requests take. It occupies a
+ * whole context on both, so run it before they take traffic. Its requests count in their totals.
+ *
+ * It reports KVSAFE_EVENT_PROGRESS. It ends as FINISHED if every check has passed, and otherwise
+ * as FAILED, with the first failure's reason, or as CANCELLED.
+ */
+KVSAFE_API kvsafe_code kvsafe_preflight_start(kvsafe_node node,
+                                              const kvsafe_preflight_options* options,
+                                              kvsafe_queue queue, uint64_t user_data,
+                                              kvsafe_preflight* preflight, kvsafe_error* error);
+
+/** Copies the checks that have ended so far. */
+KVSAFE_API kvsafe_code kvsafe_preflight_get_checks(kvsafe_preflight preflight, kvsafe_check* checks,
+                                                   size_t capacity, size_t stride, size_t* count,
+                                                   kvsafe_error* error);
+
+/** Releases a preflight, and cancels it if it has not ended. Its end event still arrives. */
+KVSAFE_API kvsafe_code kvsafe_preflight_release(kvsafe_preflight preflight, kvsafe_error* error);
 
 /* ---- KV layer: pools and leases -------------------------------------------------------------- */
 
