@@ -30,6 +30,10 @@ void Arrival::verify(Manifest manifest, Stream stream, Completion<> done) {
     return done(fail(Code::kIntegrity, "the manifest is for {}, but {} are expected",
                      describe(manifest.region), describe(region_)));
   }
+  {
+    const std::lock_guard lock(mutex_);
+    landed_.add(manifest.region);
+  }
   Slots slots = reservation_->holding().resolve(manifest.region, reservation_);
   pool().memory().digest(
       std::move(slots), stream,
@@ -71,7 +75,10 @@ Status Arrival::commit() {
     return fail(Code::kIntegrity, "the sender stopped short: of {}, position {} never arrived",
                 describe(region_), verified_.reach(region_.planes, region_.positions.begin));
   }
-  reservation_->holding().mark_written(region_);
+  // All of `region_`, given the check above. The tags must not rest on that check, though.
+  const uint64_t begin = region_.positions.begin;
+  reservation_->holding().mark_written(
+      {region_.planes, {begin, landed_.reach(region_.planes, begin)}});
   return {};
 }
 

@@ -24,7 +24,7 @@ class Arrival : public std::enable_shared_from_this<Arrival> {
   Slots destination(const Region& part);
 
   // Hashes the manifest's blocks where attention will read them, and compares. Call it once
-  // nothing can write them.
+  // they have landed, and nothing can write them.
   void verify(Manifest manifest, Stream stream, Completion<> done);
 
   // Makes the slots readable, unless some have not been verified.
@@ -38,6 +38,9 @@ class Arrival : public std::enable_shared_from_this<Arrival> {
 
   std::mutex mutex_;
   Coverage handed_out_;
+  // The tags are set from the first, and the verdict from the second, so that a slip in either
+  // guard leaves the other standing.
+  Coverage landed_;
   Coverage verified_;
 };
 
