@@ -10,3 +10,9 @@ target_link_libraries(kvsafe_test_cluster PUBLIC kvsafe_machine kvsafe_test_pool
 
 add_library(kvsafe_test_host STATIC host.cc)
 target_link_libraries(kvsafe_test_host PUBLIC kvsafe kvsafe_test_toy GTest::gtest)
+
+# Objects, so that its operators are linked whether or not anything names them.
+add_library(kvsafe_test_allocator OBJECT failing_allocator.cc)
+target_include_directories(kvsafe_test_allocator PUBLIC ${PROJECT_SOURCE_DIR})
+target_compile_options(kvsafe_test_allocator PRIVATE -O2)
+set_target_properties(kvsafe_test_allocator PROPERTIES CXX_VISIBILITY_PRESET default)
