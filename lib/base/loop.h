@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "base/function.h"
@@ -38,17 +39,27 @@ class Loop : public std::enable_shared_from_this<Loop> {
 
   [[nodiscard]] virtual Timer after(Duration delay, Task task) = 0;
 
-  // A completion that any thread may call, even after the loop is gone, and that runs `handler`
-  // as a task. This is how results come back without re-entering a state machine.
+  // A post that must not be lost for want of memory. Any thread may call the result, once, even
+  // after the loop is gone, to post `task`. A node's loop allocates here, so that cannot fail.
+  virtual Task prepare(Task task) {
+    return [weak = weak_from_this(), task = std::move(task)]() mutable {
+      if (const auto loop = weak.lock()) loop->post(std::move(task));
+    };
+  }
+
+  // A prepared post of `handler`, with a result. This is how results come back without re-entering
+  // a state machine.
   template <typename T = void, typename Handler>
   Completion<T> completion(Handler handler) {
-    return [weak = weak_from_this(), handler = std::move(handler)](Result<T> result) mutable {
-      if (const auto loop = weak.lock()) {
-        loop->post([handler = std::move(handler), result = std::move(result)]() mutable {
-          handler(std::move(result));
-        });
-      }
-    };
+    auto slot = std::make_unique<std::optional<Result<T>>>();
+    auto* const result = slot.get();
+    return
+        [result, post = prepare([handler = std::move(handler), slot = std::move(slot)]() mutable {
+                   handler(std::move(**slot));
+                 })](Result<T> given) {
+          result->emplace(std::move(given));
+          post();
+        };
   }
 };
 
