@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include "abi/arguments.h"
+#include "node/plan.h"
 
 using namespace kvsafe;
 using namespace kvsafe::abi;
@@ -50,8 +51,8 @@ Result<kvsafe_runner> read_host_runner(const kvsafe_node_config& config) {
   return read_struct(config.runner, "kvsafe_runner");
 }
 
-Result<NodeSettings> read_node_config(const kvsafe_node_config* from) {
-  KVSAFE_ASSIGN(const kvsafe_node_config config, read_struct(from, "kvsafe_node_config"));
+// All but the network.
+Result<NodeSettings> read_local_settings(const kvsafe_node_config& config) {
   NodeSettings settings{.role = static_cast<Role>(config.role),
                         .context_tokens = if_set(config.context_tokens),
                         .pool_tokens = if_set(config.pool_tokens),
@@ -72,15 +73,6 @@ Result<NodeSettings> read_node_config(const kvsafe_node_config* from) {
   if (config.tokenizer.id != 0) {
     KVSAFE_ASSIGN(settings.tokenizer, find(config.tokenizer));
   }
-  if (config.network) {
-    KVSAFE_ASSIGN(settings.network, read_network(config.network));
-  }
-  const bool listens = settings.network && !settings.network->listen_address.empty();
-  if (listens != (settings.role == Role::kPrefill)) {
-    return fail(
-        Code::kInvalidArgument,
-        "a prefill node needs a network with a listen_address, and a decode node only dials");
-  }
 
   ServingSettings& serving = settings.serving;
   KVSAFE_ASSIGN(serving.chunk_tokens,
@@ -96,7 +88,50 @@ Result<NodeSettings> read_node_config(const kvsafe_node_config* from) {
   return settings;
 }
 
+Result<NodeSettings> read_node_config(const kvsafe_node_config* from) {
+  KVSAFE_ASSIGN(const kvsafe_node_config config, read_struct(from, "kvsafe_node_config"));
+  KVSAFE_ASSIGN(NodeSettings settings, read_local_settings(config));
+  if (config.network) {
+    KVSAFE_ASSIGN(settings.network, read_network(config.network));
+  }
+  const bool listens = settings.network && !settings.network->listen_address.empty();
+  if (listens != (settings.role == Role::kPrefill)) {
+    return fail(
+        Code::kInvalidArgument,
+        "a prefill node needs a network with a listen_address, and a decode node only dials");
+  }
+  return settings;
+}
+
+// Only the fields that bear on memory.
+Result<NodeSettings> read_plan_config(const kvsafe_node_config* from) {
+  KVSAFE_ASSIGN(const kvsafe_node_config config, read_struct(from, "kvsafe_node_config"));
+  if (config.runner || !config.model_path) {
+    return fail(Code::kInvalidArgument, "a plan is for the built-in runner; set only model_path");
+  }
+  return read_local_settings({.role = config.role,
+                              .model_path = config.model_path,
+                              .context_tokens = config.context_tokens,
+                              .chunk_tokens = config.chunk_tokens,
+                              .max_running = config.max_running,
+                              .max_requests = config.max_requests,
+                              .threads = config.threads,
+                              .kv_dtype = config.kv_dtype,
+                              .page_tokens = config.page_tokens,
+                              .device = config.device});
+}
+
 }  // namespace
+
+kvsafe_code kvsafe_node_plan(const kvsafe_node_config* config, uint64_t concurrency,
+                             uint64_t memory_bytes, kvsafe_plan* plan, kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(const NodeSettings settings, read_plan_config(config));
+    KVSAFE_ASSIGN(const kvsafe_plan made,
+                  plan_node(settings, if_set(concurrency), if_set(memory_bytes)));
+    return write_struct(made, plan, "kvsafe_plan");
+  });
+}
 
 kvsafe_code kvsafe_node_create(const kvsafe_node_config* config, kvsafe_node* node,
                                kvsafe_error* error) {

@@ -21,15 +21,39 @@ constexpr uint64_t kMaxConfigBytes = 4 << 20;
 // Small enough to be hashed while it is still in the cache.
 constexpr uint64_t kDigestPieceBytes = 256 << 10;
 
+// A config.json, and the model that it describes, with an output head of its own.
+struct Config {
+  Json json;
+  const Family* family;
+  ModelDescription model;
+  bool tied;
+};
+
+Result<Config> read_config(const std::string& path) {
+  KVSAFE_ASSIGN(Json json, Json::read(path, kMaxConfigBytes));
+  KVSAFE_ASSIGN(const Family* family, family_of(json));
+  KVSAFE_ASSIGN(ModelDescription model, family->describe(json));
+  KVSAFE_ASSIGN(const bool tied, json["tie_word_embeddings"].flag(family->tied_by_default));
+  model.family = family->model_type;
+  model.output = Weight::matrix("lm_head.weight", model.vocab_size, model.hidden_size);
+  return Config{std::move(json), family, std::move(model), tied};
+}
+
 // As in transformers, a stored output head is used even if the config says that it is tied, and
 // stands in for a tied embedding that was not stored.
-Status choose_output(const Json& config, const Family& family, const TensorStore& tensors,
-                     ModelDescription& model) {
-  KVSAFE_ASSIGN(const bool tied, config["tie_word_embeddings"].flag(family.tied_by_default));
-  model.output = Weight::matrix("lm_head.weight", model.vocab_size, model.hidden_size);
-  if (tied && !tensors.find(model.output.tensor)) model.output = model.token_embedding;
-  if (tied && !tensors.find(model.token_embedding.tensor)) model.token_embedding = model.output;
-  return {};
+void tie_output(const TensorStore& tensors, ModelDescription& model) {
+  if (!tensors.find(model.output.tensor)) model.output = model.token_embedding;
+  if (!tensors.find(model.token_embedding.tensor)) model.token_embedding = model.output;
+}
+
+// transformers renamed the field, and takes any of PyTorch's names for a type.
+Result<Dtype> read_weight_dtype(const Json& config) {
+  const Json field = config["dtype"].or_else(config["torch_dtype"]);
+  KVSAFE_ASSIGN(const std::string_view name, field.text("float32"));
+  if (name == "float32" || name == "float") return Dtype::kF32;
+  if (name == "float16" || name == "half") return Dtype::kF16;
+  if (name == "bfloat16") return Dtype::kBf16;
+  return field.unsupported("it must be float32, float16 or bfloat16");
 }
 
 // Ids that the model cannot produce are dropped: small models often keep their family's default.
@@ -138,24 +162,30 @@ void hash_mathematics(const ModelDescription& model, Hasher& hasher) {
 
 }  // namespace
 
+Result<CheckpointOutline> CheckpointOutline::read(const std::string& path) {
+  KVSAFE_ASSIGN(Config config, read_config(check_folder(path) ? path + "/config.json" : path));
+  if (config.tied) config.model.output = config.model.token_embedding;
+  KVSAFE_TRY(add_stop_tokens(config.json, config.model));
+  KVSAFE_ASSIGN(const Dtype dtype, read_weight_dtype(config.json));
+  return CheckpointOutline{std::move(config.model), dtype};
+}
+
 Checkpoint::Checkpoint(ModelDescription description, std::shared_ptr<const TensorStore> tensors)
     : description_(std::move(description)), tensors_(std::move(tensors)) {}
 
 Result<Checkpoint> Checkpoint::open(const std::string& folder) {
   KVSAFE_TRY(check_folder(folder));
-  KVSAFE_ASSIGN(const Json config, Json::read(folder + "/config.json", kMaxConfigBytes));
-  KVSAFE_ASSIGN(const Family* family, family_of(config));
-  KVSAFE_ASSIGN(ModelDescription model, family->describe(config));
-  model.family = family->model_type;
+  KVSAFE_ASSIGN(Config config, read_config(folder + "/config.json"));
+  ModelDescription& model = config.model;
 
-  KVSAFE_TRY(add_stop_tokens(config, model));
+  KVSAFE_TRY(add_stop_tokens(config.json, model));
   if (const std::string path = folder + "/generation_config.json"; path_exists(path)) {
     KVSAFE_ASSIGN(const Json generation_config, Json::read(path, kMaxConfigBytes));
     KVSAFE_TRY(add_stop_tokens(generation_config, model));
   }
 
-  KVSAFE_ASSIGN(TensorStore tensors, TensorStore::open(folder, family->tensor_prefix));
-  KVSAFE_TRY(choose_output(config, *family, tensors, model));
+  KVSAFE_ASSIGN(TensorStore tensors, TensorStore::open(folder, config.family->tensor_prefix));
+  if (config.tied) tie_output(tensors, model);
   for (const Weight* weight : weights_of(model)) {
     KVSAFE_TRY(check_weight(folder, *weight, tensors.find(weight->tensor)));
   }

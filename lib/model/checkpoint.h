@@ -15,6 +15,16 @@ namespace kvsafe {
 
 class TensorStore;
 
+// What config.json alone says of a checkpoint: enough to size it. It trusts the file on what only
+// the weights can tell: their type, and whether the output is tied.
+struct CheckpointOutline {
+  // `path` is the file, or its folder. It refuses what Checkpoint::open() would refuse in the file.
+  static Result<CheckpointOutline> read(const std::string& path);
+
+  ModelDescription description;
+  Dtype weight_dtype = Dtype::kF32;
+};
+
 // A Hugging Face checkpoint folder. Copies share its open files, and any thread may read.
 class Checkpoint {
  public:

@@ -15,21 +15,6 @@ constexpr uint64_t kMaxVocabSize = uint64_t{1} << 24;
 constexpr size_t kMaxStopTokens = 256;
 constexpr std::chrono::milliseconds kDrainPollInterval{2};
 
-// `adopted_tokens` is what the runner's own memory holds, if it brings any.
-Result<Limits> limits_of(const NodeSettings& settings, uint64_t model_context,
-                         std::optional<uint64_t> adopted_tokens) {
-  const uint64_t context =
-      settings.context_tokens.value_or(std::min(model_context, kMaxContextTokens));
-  if (context > model_context) {
-    return fail(Code::kInvalidArgument, "the context of {} tokens exceeds the model's {}; lower it",
-                context, model_context);
-  }
-  const uint64_t pool = settings.pool_tokens.value_or(
-      adopted_tokens.value_or(std::max(context, kLeastDefaultPoolTokens)));
-  return Limits::make(settings.role == Role::kPrefill ? "prefill" : "decode", context, pool,
-                      settings.allow_short_pool);
-}
-
 Result<Limits> limits_of(const NodeSettings& settings, const kvsafe_runner& table) {
   if (!table.submit) return fail(Code::kInvalidArgument, "the runner has no submit function");
   if (table.context_tokens == 0) {
@@ -60,14 +45,27 @@ Status read_vocabulary(const kvsafe_runner& table, ServingSettings& serving) {
 
 }  // namespace
 
+Result<Limits> limits_of(const NodeSettings& settings, uint64_t model_context,
+                         std::optional<uint64_t> adopted_tokens) {
+  const uint64_t context =
+      settings.context_tokens.value_or(std::min(model_context, kMaxContextTokens));
+  if (context > model_context) {
+    return fail(Code::kInvalidArgument, "the context of {} tokens exceeds the model's {}; lower it",
+                context, model_context);
+  }
+  const uint64_t pool = settings.pool_tokens.value_or(
+      adopted_tokens.value_or(std::max(context, kLeastDefaultPoolTokens)));
+  return Limits::make(settings.role == Role::kPrefill ? "prefill" : "decode", context, pool,
+                      settings.allow_short_pool);
+}
+
 // Whatever can be refused quickly is refused before the weights are read.
 Result<std::shared_ptr<Node>> Node::create(NodeSettings settings) {
   const DefaultFloatMode exact;  // Loading computes RoPE's frequencies on the host's thread.
   std::shared_ptr<Node> node(new Node);
   if (auto* built_in = std::get_if<BuiltInRunner>(&settings.runner)) {
     KVSAFE_ASSIGN(const Checkpoint checkpoint, Checkpoint::open(built_in->model_path));
-    KVSAFE_ASSIGN(Limits limits,
-                  limits_of(settings, checkpoint.description().context_tokens, std::nullopt));
+    KVSAFE_ASSIGN(Limits limits, limits_of(settings, checkpoint.description().context_tokens));
     KVSAFE_ASSIGN(node->shell_, Shell::create(settings.network, settings.log));
     KVSAFE_ASSIGN(const kvsafe_runner table,
                   load_cpu_runner(checkpoint, std::move(built_in->options)));

@@ -31,6 +31,10 @@ struct NodeSettings {
   Logger log;
 };
 
+// `adopted_tokens` is what the runner's own memory holds, if it brings any.
+Result<Limits> limits_of(const NodeSettings& settings, uint64_t model_context,
+                         std::optional<uint64_t> adopted_tokens = {});
+
 // A running prefill or decode node. Thread-safe.
 class Node {
  public:

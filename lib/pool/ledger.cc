@@ -12,6 +12,10 @@ Result<PageGroup> PageGroup::make(uint64_t page_count) {
   return group;
 }
 
+uint64_t PageGroup::size_bytes(uint64_t page_count) {
+  return page_count * (sizeof(Tag) + sizeof(PageIndex));
+}
+
 PageIndex PageGroup::take(Owner owner, uint64_t ordinal) {
   invariant(free_count() > 0, "a page is taken only when one is free");
   PageIndex page{};

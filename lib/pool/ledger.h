@@ -27,6 +27,8 @@ struct Tag {
 class PageGroup {
  public:
   static Result<PageGroup> make(uint64_t page_count);
+  // What make() allocates.
+  static uint64_t size_bytes(uint64_t page_count);
 
   uint64_t free_count() const { return returned_.size() + page_count_ - first_unused_; }
   std::span<Tag> tags() const { return {reinterpret_cast<Tag*>(tags_.data()), page_count_}; }

@@ -31,6 +31,11 @@ Result<std::shared_ptr<Pool>> Pool::create(Layout layout, Limits limits, std::st
   return pool;
 }
 
+uint64_t Pool::size_bytes(const Layout& layout) {
+  return layout.bytes_to_allocate() +
+         layout.groups().size() * PageGroup::size_bytes(layout.page_count());
+}
+
 Result<Lease> Pool::claim(Accepted&& accepted, uint64_t position_count,
                           std::span<const std::shared_ptr<const SharedPage>> prefix) {
   invariant(accepted.prompt() != nullptr, "an admission is exchanged once");

@@ -22,6 +22,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
   // Allocates host memory unless the layout brings its own. The layout holds `limits`' tokens.
   static Result<std::shared_ptr<Pool>> create(Layout layout, Limits limits, std::string model_id,
                                               std::unique_ptr<Memory> memory = make_host_memory());
+  // What create() allocates for a layout that brings no memory.
+  static uint64_t size_bytes(const Layout& layout);
 
   const Layout& layout() const { return layout_; }
   const Limits& limits() const { return limits_; }

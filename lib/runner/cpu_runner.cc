@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "base/invariant.h"
 #include "base/thread_pool.h"
@@ -22,7 +21,7 @@ struct CpuRunner {
   ModelDescription model;
   std::string model_id;
   std::string arithmetic;
-  std::vector<kvsafe_plane> planes;
+  CpuKv kv;
   kvsafe_layout layout{};
   std::unique_ptr<ThreadPool> pool;
   CpuWeights weights;
@@ -42,25 +41,6 @@ Status check(const CpuRunnerOptions& options) {
     return fail(Code::kInvalidArgument, "page_tokens is 0; use at least 1");
   }
   return {};
-}
-
-// The strides are spelled out because the kernels rely on them.
-void describe_kv(CpuRunner& runner, const CpuRunnerOptions& options) {
-  const uint64_t token_stride = runner.model.head_size * size_of(options.kv_dtype);
-  const uint64_t head_stride = options.page_tokens * token_stride;
-  const kvsafe_plane plane = {.struct_size = sizeof(kvsafe_plane),
-                              .page_stride = runner.model.kv_head_count * head_stride,
-                              .token_stride = token_stride,
-                              .head_stride = head_stride,
-                              .dtype = static_cast<uint32_t>(options.kv_dtype),
-                              .head_count = runner.model.kv_head_count,
-                              .head_size = runner.model.head_size};
-  runner.planes.assign(2 * runner.model.layers.size(), plane);
-  runner.layout = {.struct_size = sizeof(kvsafe_layout),
-                   .planes = runner.planes.data(),
-                   .plane_count = runner.planes.size(),
-                   .plane_stride = sizeof(kvsafe_plane),
-                   .page_tokens = options.page_tokens};
 }
 
 template <typename Body>
@@ -105,12 +85,43 @@ void release(void* context) noexcept { delete static_cast<CpuRunner*>(context); 
 
 }  // namespace
 
+// The strides are spelled out because the kernels rely on them.
+CpuKv::CpuKv(const ModelDescription& model, const CpuRunnerOptions& options)
+    : page_tokens_(options.page_tokens) {
+  const uint64_t token_stride = model.head_size * size_of(options.kv_dtype);
+  const uint64_t head_stride = options.page_tokens * token_stride;
+  const kvsafe_plane plane = {.struct_size = sizeof(kvsafe_plane),
+                              .page_stride = model.kv_head_count * head_stride,
+                              .token_stride = token_stride,
+                              .head_stride = head_stride,
+                              .dtype = static_cast<uint32_t>(options.kv_dtype),
+                              .head_count = model.kv_head_count,
+                              .head_size = model.head_size};
+  planes_.assign(2 * model.layers.size(), plane);
+}
+
+kvsafe_layout CpuKv::layout() const {
+  return {.struct_size = sizeof(kvsafe_layout),
+          .planes = planes_.data(),
+          .plane_count = planes_.size(),
+          .plane_stride = sizeof(kvsafe_plane),
+          .page_tokens = page_tokens_};
+}
+
+CpuRunnerSizes size_cpu_runner(const CheckpointOutline& outline, const CpuRunnerOptions& options,
+                               uint64_t max_step_tokens) {
+  const ModelDescription& model = outline.description;
+  return {.weight_bytes = CpuWeights::size_bytes(model, outline.weight_dtype),
+          .scratch_bytes = CpuScratch::size_bytes(model, max_step_tokens, options.threads)};
+}
+
 Result<kvsafe_runner> load_cpu_runner(const Checkpoint& checkpoint, CpuRunnerOptions options) {
   KVSAFE_TRY(check(options));
   auto runner = std::make_unique<CpuRunner>();
   runner->model = checkpoint.description();
   runner->arithmetic = fmt::format("cpu/{}/{}", cpu::best_kernels().name, cpu::kArithmeticVersion);
-  describe_kv(*runner, options);
+  runner->kv = CpuKv(runner->model, options);
+  runner->layout = runner->kv.layout();
   KVSAFE_ASSIGN(runner->pool, ThreadPool::create(options.threads));
 
   // The weights are read twice, to pack them and to name them. Each pass counts for half.

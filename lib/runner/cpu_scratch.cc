@@ -1,6 +1,7 @@
 #include "runner/cpu_scratch.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "base/types.h"
 #include "kernels/cpu/kernels.h"
@@ -18,42 +19,62 @@ uint64_t stride_for(uint64_t width) {
   return (divide_up(width, kLineFloats) | 1) * kLineFloats;
 }
 
+uint64_t group_size_of(const ModelDescription& model) {
+  return model.head_count / model.kv_head_count;
+}
+
+uint64_t block_positions_of(const ModelDescription& model) {
+  return std::max<uint64_t>(1, kBlockQueries / group_size_of(model));
+}
+
+struct Buffer {
+  cpu::Rows CpuScratch::* rows;
+  uint64_t count;
+  uint64_t width;
+};
+
+std::vector<Buffer> buffers_of(const ModelDescription& model, uint64_t max_step_tokens,
+                               size_t worker_count) {
+  const uint64_t group_size = group_size_of(model);
+  const uint64_t kv_size = uint64_t{model.kv_head_count} * model.head_size;
+  const uint64_t attention_floats = cpu::best_kernels().attend_scratch_floats(
+      model.head_size, block_positions_of(model) * group_size);
+  return {
+      {&CpuScratch::residual, max_step_tokens, model.hidden_size},
+      {&CpuScratch::normalised, max_step_tokens, model.hidden_size},
+      {&CpuScratch::queries, max_step_tokens, kv_size * group_size},
+      {&CpuScratch::keys, max_step_tokens, kv_size},
+      {&CpuScratch::values, max_step_tokens, kv_size},
+      {&CpuScratch::mlp, max_step_tokens, model.mlp_size},
+      {&CpuScratch::cosines, max_step_tokens, model.rope_frequencies.size()},
+      {&CpuScratch::sines, max_step_tokens, model.rope_frequencies.size()},
+      {&CpuScratch::tile, worker_count, CpuTile::kMaxFloats},
+      {&CpuScratch::attention, worker_count, attention_floats},
+  };
+}
+
 }  // namespace
+
+uint64_t CpuScratch::size_bytes(const ModelDescription& model, uint64_t max_step_tokens,
+                                size_t worker_count) {
+  uint64_t float_count = 0;
+  for (const Buffer& buffer : buffers_of(model, max_step_tokens, worker_count)) {
+    float_count += buffer.count * stride_for(buffer.width);
+  }
+  return float_count * sizeof(float);
+}
 
 Result<CpuScratch> CpuScratch::allocate(const ModelDescription& model, uint64_t max_step_tokens,
                                         size_t worker_count) {
   CpuScratch scratch;
-  const uint64_t group_size = model.head_count / model.kv_head_count;
-  const uint64_t kv_size = uint64_t{model.kv_head_count} * model.head_size;
-  scratch.block_positions = std::max<uint64_t>(1, kBlockQueries / group_size);
-  const uint64_t attention_floats = cpu::best_kernels().attend_scratch_floats(
-      model.head_size, scratch.block_positions * group_size);
-
-  const struct {
-    cpu::Rows& rows;
-    uint64_t count;
-    uint64_t width;
-  } buffers[] = {
-      {scratch.residual, max_step_tokens, model.hidden_size},
-      {scratch.normalised, max_step_tokens, model.hidden_size},
-      {scratch.queries, max_step_tokens, kv_size * group_size},
-      {scratch.keys, max_step_tokens, kv_size},
-      {scratch.values, max_step_tokens, kv_size},
-      {scratch.mlp, max_step_tokens, model.mlp_size},
-      {scratch.cosines, max_step_tokens, model.rope_frequencies.size()},
-      {scratch.sines, max_step_tokens, model.rope_frequencies.size()},
-      {scratch.tile, worker_count, CpuTile::kMaxFloats},
-      {scratch.attention, worker_count, attention_floats},
-  };
-
-  uint64_t float_count = 0;
-  for (const auto& buffer : buffers) float_count += buffer.count * stride_for(buffer.width);
-  KVSAFE_ASSIGN(scratch.memory, Mapping::allocate(float_count * sizeof(float),
+  scratch.block_positions = block_positions_of(model);
+  KVSAFE_ASSIGN(scratch.memory, Mapping::allocate(size_bytes(model, max_step_tokens, worker_count),
                                                   "a step's activations; lower chunk_tokens"));
   auto* free = reinterpret_cast<float*>(scratch.memory.data());
-  for (const auto& buffer : buffers) {
-    buffer.rows = {free, stride_for(buffer.width)};
-    free = buffer.rows[buffer.count];
+  for (const Buffer& buffer : buffers_of(model, max_step_tokens, worker_count)) {
+    cpu::Rows& rows = scratch.*buffer.rows;
+    rows = {free, stride_for(buffer.width)};
+    free = rows[buffer.count];
   }
   return scratch;
 }

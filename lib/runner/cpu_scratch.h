@@ -15,6 +15,9 @@ namespace kvsafe {
 struct CpuScratch {
   static Result<CpuScratch> allocate(const ModelDescription& model, uint64_t max_step_tokens,
                                      size_t worker_count);
+  // What allocate() maps.
+  static uint64_t size_bytes(const ModelDescription& model, uint64_t max_step_tokens,
+                             size_t worker_count);
 
   Mapping memory;
   // The most positions in one block of attention.

@@ -14,8 +14,8 @@ namespace {
 constexpr uint64_t kTaskRows = 256;
 constexpr uint64_t kCacheLineBytes = 64;
 
-cpu::PackedMatrix shape_of(const Checkpoint& checkpoint, const Weight& weight) {
-  return {.element = element_of(checkpoint.dtype_of(weight)),
+cpu::PackedMatrix shape_of(const Weight& weight, Dtype dtype) {
+  return {.element = element_of(dtype),
           .output_count = weight.rows,
           .input_count = weight.columns,
           .panel_width = cpu::best_kernels().panel_width};
@@ -86,7 +86,7 @@ class Loader {
   }
 
   Status load(const Weight& weight, cpu::PackedMatrix& loaded) {
-    loaded = shape_of(checkpoint_, weight);
+    loaded = shape_of(weight, checkpoint_.dtype_of(weight));
     loaded.data = std::exchange(free_, free_ + footprint_bytes(loaded));
     pool_.for_each(divide_up(weight.rows, kTaskRows), [&](size_t task, size_t index) {
       Worker& worker = workers_[index];
@@ -135,12 +135,22 @@ cpu::Element element_of(Dtype dtype) {
   return cpu::Element::kBf16;
 }
 
+uint64_t CpuWeights::size_bytes(const ModelDescription& model, Dtype dtype) {
+  uint64_t total = 0;
+  for (const Weight* weight : weights_of(model)) {
+    total += weight->storage == Weight::Storage::kVector
+                 ? weight->columns * sizeof(float)
+                 : footprint_bytes(shape_of(*weight, dtype));
+  }
+  return total;
+}
+
 Result<CpuWeights> CpuWeights::load(const Checkpoint& checkpoint, ThreadPool& pool,
                                     const Function<void(uint64_t)>& progress) {
   uint64_t size_bytes = 0;
   for (const Weight* weight : weights_of(checkpoint.description())) {
     if (weight->storage == Weight::Storage::kVector) continue;
-    size_bytes += footprint_bytes(shape_of(checkpoint, *weight));
+    size_bytes += footprint_bytes(shape_of(*weight, checkpoint.dtype_of(*weight)));
   }
   CpuWeights weights;
   KVSAFE_ASSIGN(weights.memory, Mapping::allocate(size_bytes, "the model's weights"));

@@ -44,6 +44,8 @@ struct CpuWeights {
   // Tells `progress`, on the calling thread, how many stored bytes have been read so far.
   static Result<CpuWeights> load(const Checkpoint& checkpoint, ThreadPool& pool,
                                  const Function<void(uint64_t)>& progress);
+  // What load() keeps of a checkpoint whose weights all have this type.
+  static uint64_t size_bytes(const ModelDescription& model, Dtype dtype);
 
   Mapping memory;  // Holds every matrix, so that small ones share huge pages.
   cpu::PackedMatrix token_embedding;
