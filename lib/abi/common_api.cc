@@ -55,11 +55,7 @@ kvsafe_code kvsafe_queue_poll(kvsafe_queue queue, kvsafe_event* events, size_t c
     std::optional<Duration> timeout;
     if (timeout_ms >= 0) timeout = std::chrono::milliseconds(timeout_ms);
     KVSAFE_ASSIGN(const std::list<Event> taken, found->take(capacity, timeout));
-    for (const Event& event : taken) {
-      const kvsafe_event exported = export_event(event);
-      write_struct_bytes(&exported, sizeof exported,
-                         reinterpret_cast<std::byte*>(events) + (*count)++ * stride, stride);
-    }
+    for (const Event& event : taken) write_element(export_event(event), events, (*count)++, stride);
     return {};
   });
 }

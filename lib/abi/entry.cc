@@ -41,4 +41,14 @@ Result<bool> read_flag(uint64_t value, const char* name) {
   return value == 1;
 }
 
+Status announce_array(size_t size, const void* buffer, size_t capacity, size_t* count) {
+  KVSAFE_TRY(require(count, "the pointer for the count"));
+  *count = size;
+  if (size > capacity) {
+    return fail(Code::kBufferTooSmall, "the buffer holds {} elements, but {} are needed", capacity,
+                size);
+  }
+  return size == 0 ? Status() : require(buffer, "the buffer");
+}
+
 }  // namespace kvsafe::abi

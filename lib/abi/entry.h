@@ -58,18 +58,22 @@ std::string read_message(const char* text);
 
 Result<bool> read_flag(uint64_t value, const char* name);
 
+// Stores an output array's full count, and fails unless the caller's buffer holds that many.
+Status announce_array(size_t size, const void* buffer, size_t capacity, size_t* count);
+
 template <typename Values>
 Status write_array(const Values& values, typename Values::value_type* buffer, size_t capacity,
                    size_t* count) {
-  KVSAFE_TRY(require(count, "the pointer for the count"));
-  *count = values.size();
-  if (values.size() > capacity) {
-    return fail(Code::kBufferTooSmall, "the buffer holds {} elements, but {} are needed", capacity,
-                values.size());
-  }
-  if (!values.empty()) KVSAFE_TRY(require(buffer, "the buffer"));
+  KVSAFE_TRY(announce_array(values.size(), buffer, capacity, count));
   std::ranges::copy(values, buffer);
   return {};
+}
+
+// For an array of structs whose stride has been checked.
+template <typename T>
+void write_element(const T& value, T* array, size_t index, size_t stride) {
+  write_struct_bytes(&value, sizeof value, reinterpret_cast<std::byte*>(array) + index * stride,
+                     stride);
 }
 
 }  // namespace kvsafe::abi

@@ -17,8 +17,8 @@ void release_all() {
 // them. At exit the host's threads and callbacks are in no known state, so we touch nothing.
 __attribute__((destructor)) void on_unload() {
   if (process_is_exiting) return;
-  release_all<kvsafe_node, kvsafe_endpoint, kvsafe_request, kvsafe_transfer, kvsafe_seal,
-              kvsafe_pin, kvsafe_lease, kvsafe_pool, kvsafe_tokenizer, kvsafe_scope,
+  release_all<kvsafe_node, kvsafe_endpoint, kvsafe_request, kvsafe_preflight, kvsafe_transfer,
+              kvsafe_seal, kvsafe_pin, kvsafe_lease, kvsafe_pool, kvsafe_tokenizer, kvsafe_scope,
               kvsafe_queue>();
   HandleTable<PendingStep>::instance().take_all();
 }

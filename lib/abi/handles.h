@@ -9,6 +9,7 @@
 #include "abi/entry.h"
 #include "base/handle_table.h"
 #include "node/endpoint.h"
+#include "node/host_preflight.h"
 #include "node/host_recipient.h"
 #include "node/node.h"
 
@@ -49,6 +50,7 @@ constexpr Kind<const Scope> kind_of(kvsafe_scope /*handle*/) { return {"scope"};
 constexpr Kind<const Tokenizer> kind_of(kvsafe_tokenizer /*handle*/) { return {"tokenizer"}; }
 constexpr Kind<Node> kind_of(kvsafe_node /*handle*/) { return {"node"}; }
 constexpr Kind<RequestEntry> kind_of(kvsafe_request /*handle*/) { return {"request"}; }
+constexpr Kind<HostPreflight> kind_of(kvsafe_preflight /*handle*/) { return {"preflight"}; }
 constexpr Kind<Pool> kind_of(kvsafe_pool /*handle*/) { return {"pool"}; }
 constexpr Kind<Lease> kind_of(kvsafe_lease /*handle*/) { return {"lease"}; }
 constexpr Kind<PinEntry> kind_of(kvsafe_pin /*handle*/) { return {"pin"}; }

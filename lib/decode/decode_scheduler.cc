@@ -8,8 +8,8 @@ DecodeScheduler::DecodeScheduler(const Environment& environment, const ServingSe
                                  Pool& pool, Runner& runner, Transfers* transfers)
     : environment_(environment),
       settings_(settings),
-      limits_(pool.limits()),
-      gate_(limits_, settings.vocab_size, settings.max_requests),
+      pool_(pool),
+      gate_(pool.limits(), settings.vocab_size, settings.max_requests),
       line_(environment.loop, pool, settings.max_running),
       batcher_(environment.loop, runner, settings, *this) {
   Handoffs::Observer& observer = *this;
@@ -65,7 +65,7 @@ void DecodeScheduler::enter(RequestId id, Accepted accepted, const GenerateOptio
                          .first->second;
   // The last token is never fed back, so even a prompt that fills the context yields one.
   request.options.max_tokens =
-      std::min(options.max_tokens, limits_.max_positions() - prompt->tokens.size() + 1);
+      std::min(options.max_tokens, pool_.limits().max_positions() - prompt->tokens.size() + 1);
   if (const auto timeout = options.timeout) {
     request.deadline = environment_.loop.after(*timeout, [this, id, timeout] {
       on_failed(id, make_error(Code::kDeadline, "the request did not end within its {} ms",
@@ -73,7 +73,7 @@ void DecodeScheduler::enter(RequestId id, Accepted accepted, const GenerateOptio
     });
   }
   if (options.prefill == PrefillId::kLocal) return on_agreed(id);
-  handoffs_->ask(id, options.prefill, std::move(prompt));
+  handoffs_->ask(id, options.prefill, std::move(prompt), options.pattern);
 }
 
 void DecodeScheduler::on_agreed(RequestId id) {
@@ -82,7 +82,7 @@ void DecodeScheduler::on_agreed(RequestId id) {
   request.stage = InLine{};
   request.report.accept();
   const uint64_t position_count = accepted.prompt()->tokens.size() + request.options.max_tokens - 1;
-  line_.join(id, std::move(accepted), position_count,
+  line_.join(id, std::move(accepted), position_count, request.options.pattern,
              [this, id](Lease lease) { on_granted(id, std::move(lease)); });
 }
 
@@ -140,7 +140,7 @@ Status DecodeScheduler::generate(RequestId id, uint64_t position, std::span<cons
     retire(id).finish(Code::kStop, "the model produced a stop token");
   } else if (const uint64_t count = ++running.generated_count;
              count == request.options.max_tokens) {
-    retire(id).finish(Code::kLength, position == limits_.max_positions()
+    retire(id).finish(Code::kLength, position == pool_.limits().max_positions()
                                          ? fmt::format("the context of {} tokens is full", position)
                                          : fmt::format("max_tokens of {} was reached", count));
   } else {

@@ -20,6 +20,7 @@ struct GenerateOptions {
   bool ignore_eos = false;
   std::optional<Duration> timeout;
   PrefillId prefill = PrefillId::kAny;
+  Pattern pattern = Pattern::kNone;
 };
 
 // Takes a host's requests from admission to their last token.
@@ -31,7 +32,15 @@ class DecodeScheduler final : public Scheduler,
   DecodeScheduler(const Environment& environment, const ServingSettings& settings, Pool& pool,
                   Runner& runner, Transfers* transfers);
 
+  const Environment& environment() const { return environment_; }
+  const ServingSettings& settings() const { return settings_; }
+  const Pool& pool() const { return pool_; }
+  // Null for a node that works alone.
+  const Fleet* fleet() { return handoffs_ ? &handoffs_->fleet() : nullptr; }
+
   Result<PrefillId> add_prefill(const std::string& address);
+  // Refuses a node that was never added, and turns kAny into kLocal if none was.
+  Result<PrefillId> resolve(PrefillId wanted);
 
   void submit(RequestId id, Prompt prompt, const GenerateOptions& options,
               std::unique_ptr<Recipient> recipient);
@@ -72,7 +81,6 @@ class DecodeScheduler final : public Scheduler,
   void on_failed(RequestId id, const Error& why) override;
   void on_stalled(const Error& why) override { fail_all(why); }
 
-  Result<PrefillId> resolve(PrefillId wanted);
   void enter(RequestId id, Accepted accepted, const GenerateOptions& options, Report report);
   void on_granted(RequestId id, Lease lease);
   void run(RequestId id, Lease lease, uint64_t position);
@@ -81,7 +89,7 @@ class DecodeScheduler final : public Scheduler,
 
   Environment environment_;
   const ServingSettings& settings_;
-  const Limits& limits_;
+  const Pool& pool_;
   Gate gate_;
   WaitingLine line_;
   Batcher batcher_;

@@ -37,6 +37,11 @@ std::optional<PeerId> Fleet::choose(PrefillId wanted, std::span<const PeerId> tr
   return best;
 }
 
+const Identity* Fleet::identity_of(PrefillId node) const {
+  const std::optional<PeerId> peer = choose(node);
+  return peer ? &peers_.identity_of(*peer) : nullptr;
+}
+
 std::vector<PeerId> Fleet::dial(PrefillId wanted) {
   const bool served = choose(wanted).has_value();
   std::vector<PeerId> attempts;

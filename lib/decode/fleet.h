@@ -26,6 +26,9 @@ class Fleet {
   // The least loaded of the wanted nodes that are up and have not been tried.
   std::optional<PeerId> choose(PrefillId wanted, std::span<const PeerId> tried = {}) const;
 
+  // What a node has said of itself. Null unless it is up.
+  const Identity* identity_of(PrefillId node) const;
+
   // Dials those of the wanted nodes that are not up, and returns the attempts. While others can
   // serve, a node that is down is tried only now and then.
   std::vector<PeerId> dial(PrefillId wanted);

@@ -9,8 +9,9 @@ Handoffs::Handoffs(Loop& loop, Transfers& transfers, Observer& observer)
   transfers_.peers.serve(Channel::kServing, *this);
 }
 
-void Handoffs::ask(RequestId id, PrefillId wanted, std::shared_ptr<const Prompt> prompt) {
-  Handoff handoff{std::move(prompt), wanted, fleet_.dial(wanted)};
+void Handoffs::ask(RequestId id, PrefillId wanted, std::shared_ptr<const Prompt> prompt,
+                   Pattern pattern) {
+  Handoff handoff{std::move(prompt), pattern, wanted, fleet_.dial(wanted)};
   route(id, handoffs_.emplace(id, std::move(handoff)).first->second);
 }
 
@@ -114,7 +115,7 @@ void Handoffs::send_asks(PeerId peer) {
   while (const auto id = windows_.at(peer).take()) {
     Handoff& handoff = handoffs_.at(*id);
     handoff.stage = Asked{};
-    handoff::send(transfers_.peers, peer, {*id, handoff::Ask{*handoff.prompt}});
+    handoff::send(transfers_.peers, peer, {*id, handoff::Ask{*handoff.prompt, handoff.pattern}});
   }
 }
 

@@ -33,7 +33,7 @@ class Handoffs final : private Peers::Service {
   Fleet& fleet() { return fleet_; }
 
   // A prompt with no positions to prefill ends its hand-off once it is agreed.
-  void ask(RequestId id, PrefillId wanted, std::shared_ptr<const Prompt> prompt);
+  void ask(RequestId id, PrefillId wanted, std::shared_ptr<const Prompt> prompt, Pattern pattern);
   // Has an agreed prompt computed into `into`.
   void start(RequestId id, WritePin into);
   // Does nothing if the hand-off has ended.
@@ -53,6 +53,7 @@ class Handoffs final : private Peers::Service {
 
   struct Handoff {
     std::shared_ptr<const Prompt> prompt;
+    Pattern pattern;
     PrefillId wanted;
     // It is rejected, with `refusal`, once every node that was up or being dialled has said no.
     std::vector<PeerId> dials;

@@ -7,15 +7,14 @@ namespace kvsafe {
 
 Machine::Machine(const Environment& environment, std::shared_ptr<Pool> pool)
     : pool_(std::move(pool)) {
-  transfers_.emplace(environment, *pool_, Identity::of(pool_->format(), "endpoint", ""));
+  transfers_.emplace(environment, *pool_, Identity::of(*pool_, "endpoint", ""));
 }
 
 Machine::Machine(const Environment& environment, std::shared_ptr<Pool> pool, Role role,
                  ServingSettings settings, Runner& runner, std::string arithmetic)
     : pool_(std::move(pool)), settings_(std::move(settings)) {
   if (environment.network) {
-    transfers_.emplace(environment, *pool_,
-                       Identity::of(pool_->format(), "node", std::move(arithmetic)));
+    transfers_.emplace(environment, *pool_, Identity::of(*pool_, "node", std::move(arithmetic)));
   }
   if (role == Role::kPrefill) {
     scheduler_ =

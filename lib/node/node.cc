@@ -146,6 +146,20 @@ void Node::cancel(RequestId id) {
   shell_->post([id](Machine& machine) { machine.decode().cancel(id); });
 }
 
+Result<std::weak_ptr<Preflight>> Node::start_preflight(
+    PrefillId prefill, std::unique_ptr<Preflight::Observer> observer) {
+  return shell_->call<std::weak_ptr<Preflight>>([&](Machine& machine) {
+    return Preflight::start(
+        machine.decode(), prefill, [this] { return new_request_id(); }, std::move(observer));
+  });
+}
+
+void Node::cancel(const std::weak_ptr<Preflight>& preflight) {
+  shell_->post([preflight](Machine& /*machine*/) {
+    if (const auto running = preflight.lock()) running->cancel();
+  });
+}
+
 Status Node::drain(Duration timeout) {
   const Instant deadline = std::chrono::steady_clock::now() + timeout;
   shell_->post([](Machine& machine) {

@@ -7,6 +7,7 @@
 #include <thread>
 #include <variant>
 
+#include "decode/preflight.h"
 #include "model/tokenizer.h"
 #include "node/shell.h"
 #include "runner/cpu_runner.h"
@@ -51,6 +52,10 @@ class Node {
   void submit(RequestId id, Prompt prompt, const GenerateOptions& options,
               std::unique_ptr<Recipient> recipient);
   void cancel(RequestId id);
+
+  Result<std::weak_ptr<Preflight>> start_preflight(PrefillId prefill,
+                                                   std::unique_ptr<Preflight::Observer> observer);
+  void cancel(const std::weak_ptr<Preflight>& preflight);
 
   // The host has the node's handle, so its runner is now the node's to release.
   void take_runner() { runner_->take_ownership(); }

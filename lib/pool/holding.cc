@@ -234,6 +234,18 @@ void Holding::mark_written(const Region& region) {
   }
 }
 
+std::byte Holding::blank() const {
+  const std::lock_guard lock(ledger_.mutex);
+  return blank_;
+}
+
+void Holding::set_blank(std::byte value) {
+  const std::lock_guard lock(ledger_.mutex);
+  invariant(reserved_.empty() && !written_.overlaps(layout_.all_planes({0, position_count_})),
+            "only unwritten pages are filled");
+  blank_ = value;
+}
+
 Slots Holding::resolve(const Region& region, Pin pin) const {
   const auto first = static_cast<ptrdiff_t>(region.positions.begin / layout_.page_tokens());
   const auto last = static_cast<ptrdiff_t>(divide_up(region.positions.end, layout_.page_tokens()));

@@ -43,6 +43,10 @@ class Holding : public std::enable_shared_from_this<Holding> {
   void unreserve(const Region& region) noexcept;
   void mark_written(const Region& region);
 
+  // What unwritten slots are set to. It can change only while nothing is written.
+  std::byte blank() const;
+  void set_blank(std::byte value);
+
   Slots resolve(const Region& region, Pin pin) const;
 
  private:
@@ -66,6 +70,7 @@ class Holding : public std::enable_shared_from_this<Holding> {
   Coverage written_;
   Coverage continued_;  // How far writes that began inside a page have ever reached in it.
   std::vector<Region> reserved_;
+  std::byte blank_{0};
   bool ended_ = false;
 };
 

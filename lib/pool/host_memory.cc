@@ -42,8 +42,10 @@ uint64_t digest_of(const Block& block, Bytes& scratch) {
 
 class HostMemory final : public Memory {
  public:
-  void zero(Slots slots, Stream /*stream*/) override {
-    for_all_runs(slots, [](std::span<std::byte> run) { std::memset(run.data(), 0, run.size()); });
+  void fill(Slots slots, std::byte value, Stream /*stream*/) override {
+    for_all_runs(slots, [value](std::span<std::byte> run) {
+      std::memset(run.data(), std::to_integer<int>(value), run.size());
+    });
   }
 
   void digest(Slots slots, Stream /*stream*/, Completion<std::vector<uint64_t>> done) override {

@@ -37,6 +37,13 @@ Status Lease::check(size_t group, std::span<const uint32_t> table, uint64_t read
   return holding_->check(group, table, readable);
 }
 
+void Lease::fill(Range ordinals, std::byte pattern) {
+  holding_->set_blank(pattern);
+  const Layout& layout = pool().layout();
+  const Range positions{ordinals.begin * layout.page_tokens(), ordinals.end * layout.page_tokens()};
+  pool().memory().fill(holding_->resolve(layout.all_planes(positions), pin()), pattern, nullptr);
+}
+
 Result<WritePin> Lease::begin_write(const Region& region, Stream stream) {
   auto reservation = std::make_shared<Reservation>(holding_);
   KVSAFE_TRY(reservation->hold_for_writing(region));
@@ -44,7 +51,7 @@ Result<WritePin> Lease::begin_write(const Region& region, Stream stream) {
   const uint64_t last_page = round_down(region.positions.end, page_tokens);
   if (last_page != region.positions.end && last_page >= region.positions.begin) {
     const Region page{region.planes, {last_page, last_page + page_tokens}};
-    pool().memory().zero(holding_->resolve(page, reservation), stream);
+    pool().memory().fill(holding_->resolve(page, reservation), holding_->blank(), stream);
   }
   return WritePin(std::move(reservation));
 }

@@ -61,6 +61,10 @@ class Lease {
 
   Pin pin() const;
 
+  // For a preflight, before the first write: sets every byte of some pages to `pattern`, which from
+  // then on also stands in for zero in this lease's tails.
+  void fill(Range ordinals, std::byte pattern);
+
   // A page that `region` starts but does not fill is first zeroed, on `stream`: a kernel that masks
   // the tail by multiplying with zero would otherwise turn an earlier request's NaN into its own.
   Result<WritePin> begin_write(const Region& region, Stream stream = nullptr);

@@ -60,8 +60,8 @@ class Memory {
  public:
   virtual ~Memory() = default;
 
-  // A failure shows in the next work on the stream.
-  virtual void zero(Slots slots, Stream stream) = 0;
+  // Sets every byte. A failure shows in the next work on the stream.
+  virtual void fill(Slots slots, std::byte value, Stream stream) = 0;
   // XXH3 of each block.
   virtual void digest(Slots slots, Stream stream, Completion<std::vector<uint64_t>> done) = 0;
   // The blocks, end to end.

@@ -43,7 +43,7 @@ Status PrefillScheduler::on_frame(PeerId peer, Frame frame) {
   KVSAFE_ASSIGN(handoff::Message message, handoff::decode(frame.body));
   const Origin origin{peer, message.request};
   if (auto* ask = std::get_if<handoff::Ask>(&message.body)) {
-    return on_ask(origin, std::move(ask->prompt));
+    return on_ask(origin, std::move(*ask));
   }
   const auto found = by_origin_.find(origin);
   if (found == by_origin_.end()) return {};  // Our Abort and this message crossed.
@@ -62,7 +62,7 @@ void PrefillScheduler::on_peer_down(PeerId peer, const Error& why) {
   }
 }
 
-Status PrefillScheduler::on_ask(const Origin& origin, Prompt prompt) {
+Status PrefillScheduler::on_ask(const Origin& origin, handoff::Ask ask) {
   if (by_origin_.contains(origin)) return unexpected_message();
   Report report(
       std::make_unique<DecodeNodeRecipient>(transfers_.peers, origin.first, origin.second), tally_);
@@ -76,11 +76,11 @@ Status PrefillScheduler::on_ask(const Origin& origin, Prompt prompt) {
                        return std::move(report).finish(Code::kOk, "");
                      }
                      const RequestId id{++last_id_};
-                     requests_.emplace(
-                         id, Request{origin, std::move(report), Agreed{std::move(accepted)}});
+                     requests_.emplace(id, Request{origin, std::move(report),
+                                                   Agreed{std::move(accepted), ask.pattern}});
                      by_origin_.emplace(origin, id);
                    }},
-             gate_.admit(std::move(prompt), requests_.size(), batcher_.health()));
+             gate_.admit(std::move(ask.prompt), requests_.size(), batcher_.health()));
   return {};
 }
 
@@ -89,7 +89,7 @@ Status PrefillScheduler::on_start(RequestId id) {
   auto* agreed = std::get_if<Agreed>(&request.stage);
   if (!agreed) return unexpected_message();
   const uint64_t position_count = handoff::prefilled_positions(*agreed->accepted.prompt()).end;
-  line_.join(id, std::move(agreed->accepted), position_count,
+  line_.join(id, std::move(agreed->accepted), position_count, agreed->pattern,
              [this, id](Lease lease) { on_granted(id, std::move(lease)); });
   request.stage = InLine{};
   return {};

@@ -27,6 +27,7 @@ class PrefillScheduler final : public Scheduler, private Peers::Service, private
   // The decode node has yet to reserve its pages.
   struct Agreed {
     Accepted accepted;
+    Pattern pattern;
   };
   struct InLine {};
   struct Offering {
@@ -50,7 +51,7 @@ class PrefillScheduler final : public Scheduler, private Peers::Service, private
   void on_failed(RequestId id, const Error& why) override { end(id, fail(why)); }
   void on_stalled(const Error& why) override { fail_all(why); }
 
-  Status on_ask(const Origin& origin, Prompt prompt);
+  Status on_ask(const Origin& origin, handoff::Ask ask);
   Status on_start(RequestId id);
   void on_granted(RequestId id, Lease lease);
   void end(RequestId id, const Status& result);

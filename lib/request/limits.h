@@ -18,6 +18,7 @@ class Limits {
   static Result<Limits> make(std::string owner, uint64_t context_tokens, uint64_t pool_tokens,
                              bool allow_short_pool);
 
+  uint64_t context_tokens() const { return context_tokens_; }
   uint64_t pool_tokens() const { return pool_tokens_; }
 
   // The true limit on a request's positions, which is what a node reports.

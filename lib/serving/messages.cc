@@ -13,7 +13,8 @@ auto write(Builder& builder, const Ask& ask) {
   const auto tenant = builder.CreateString(ask.prompt.scope.tenant);
   const auto adapter = builder.CreateString(ask.prompt.scope.adapter);
   const auto salt = builder.CreateString(ask.prompt.scope.salt);
-  return wire::CreateAsk(builder, tenant, adapter, salt, builder.CreateVector(ask.prompt.tokens));
+  return wire::CreateAsk(builder, tenant, adapter, salt, builder.CreateVector(ask.prompt.tokens),
+                         static_cast<uint8_t>(ask.pattern));
 }
 
 auto write(Builder& builder, const Agreed& /*agreed*/) { return wire::CreateAgreed(builder); }
@@ -54,7 +55,8 @@ Result<Message> decode(ByteView body) {
       KVSAFE_ASSIGN(Scope scope,
                     Scope::make(ask.tenant()->string_view(), ask.adapter()->string_view(),
                                 ask.salt()->string_view()));
-      return Message{request, Ask{{std::move(scope), flat::read_vector(*ask.tokens())}}};
+      return Message{request, Ask{{std::move(scope), flat::read_vector(*ask.tokens())},
+                                  Pattern{ask.pattern()}}};
     }
     case wire::Body::Agreed:
       return Message{request, Agreed{}};

@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "request/prompt.h"
+#include "serving/settings.h"
 #include "transfer/peers.h"
 #include "transfer/ticket.h"
 
@@ -13,6 +14,7 @@ namespace kvsafe::handoff {
 // D to P: would you take this?
 struct Ask {
   Prompt prompt;
+  Pattern pattern = Pattern::kNone;
 };
 
 // P to D: yes. The request is now ACCEPTED.

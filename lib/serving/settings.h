@@ -8,6 +8,9 @@
 
 namespace kvsafe {
 
+// The byte that a preflight's pages are filled with before anything is computed.
+enum class Pattern : uint8_t { kNone = 0 };
+
 // What a scheduler knows of its model, and how much it takes on.
 struct ServingSettings {
   uint64_t vocab_size = 0;

@@ -4,9 +4,12 @@
 
 namespace kvsafe {
 
-Identity Identity::of(const Format& format, std::string service, std::string arithmetic) {
+Identity Identity::of(const Pool& pool, std::string service, std::string arithmetic) {
   Identity identity{.fields = {{"service", std::move(service)}},
-                    .arithmetic = std::move(arithmetic)};
+                    .arithmetic = std::move(arithmetic),
+                    .context_tokens = pool.limits().context_tokens(),
+                    .pool_tokens = pool.limits().pool_tokens()};
+  const Format& format = pool.format();
   identity.fields.insert(identity.fields.end(), format.fields.begin(), format.fields.end());
   return identity;
 }

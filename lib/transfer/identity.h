@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "pool/format.h"
+#include "pool/pool.h"
 
 namespace kvsafe {
 
@@ -16,7 +16,7 @@ struct Identity {
 
   using Field = Format::Field;
 
-  static Identity of(const Format& format, std::string service, std::string arithmetic);
+  static Identity of(const Pool& pool, std::string service, std::string arithmetic);
 
   // Fails, naming the first field that differs, unless the two can exchange KV.
   Status check_compatible(const Identity& theirs) const;
@@ -24,7 +24,11 @@ struct Identity {
   uint32_t oldest_protocol = kOldestProtocol;
   uint32_t newest_protocol = kNewestProtocol;
   std::vector<Field> fields;  // Must all match.
-  std::string arithmetic;     // May differ.
+
+  // These may differ.
+  std::string arithmetic;
+  uint64_t context_tokens = 0;
+  uint64_t pool_tokens = 0;
 };
 
 }  // namespace kvsafe

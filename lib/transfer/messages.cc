@@ -27,12 +27,13 @@ auto write(Builder& builder, const Hello& hello) {
   }
   return wire::CreateHelloDirect(builder, hello.identity.oldest_protocol,
                                  hello.identity.newest_protocol, &fields,
-                                 hello.identity.arithmetic.c_str(), to_ms(hello.timeout));
+                                 hello.identity.arithmetic.c_str(), to_ms(hello.timeout),
+                                 hello.identity.context_tokens, hello.identity.pool_tokens);
 }
 
 Result<Any> read(const wire::Hello& hello) {
-  Identity identity{
-      hello.oldest_protocol(), hello.newest_protocol(), {}, hello.arithmetic()->str()};
+  Identity identity{hello.oldest_protocol(),   hello.newest_protocol(), {},
+                    hello.arithmetic()->str(), hello.context_tokens(),  hello.pool_tokens()};
   for (const wire::Field* field : *hello.fields()) {
     identity.fields.push_back({field->name()->str(), field->value()->str()});
   }

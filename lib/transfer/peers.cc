@@ -133,6 +133,7 @@ Status Peers::greet(PeerId id, Peer& peer, const message::Hello& hello) {
   if (peer.stage != Stage::kGreeting) return unexpected_message();
   KVSAFE_TRY(identity_.check_compatible(hello.identity));
   peer.stage = Stage::kUp;
+  peer.identity = hello.identity;
   const Duration theirs = std::max<Duration>(hello.timeout, Timeouts::kShortestPeer);
   peer.heartbeat_interval = std::min(peer.heartbeat_interval, theirs / kHeartbeatsPerTimeout);
   arm_pulse(id, peer);

@@ -37,6 +37,8 @@ class Peers final : private Network::Observer {
   PeerId dial(const std::string& address);
   std::optional<PeerId> find(const std::string& address) const;
   bool is_up(PeerId peer) const;
+  // What a peer that is up has said of itself.
+  const Identity& identity_of(PeerId peer) const { return peers_.at(peer).identity; }
   // The same error, as that of a peer which is still connected.
   Error attribute(PeerId peer, const Error& error) const;
 
@@ -56,6 +58,7 @@ class Peers final : private Network::Observer {
     std::string address;
     bool dialled = false;
     Stage stage = Stage::kDialling;
+    Identity identity;
     bool unlike = false;
     std::vector<Frame> held;  // Until the handshake is over.
     Instant last_heard;

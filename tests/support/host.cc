@@ -59,7 +59,7 @@ void ToyRunner::submit(const kvsafe_step& step) {
     resumed_.wait(lock, [this] { return !paused_; });
   }
   if (on_submit) return on_submit(step);
-  toy::run_step(*setup->layout, step);
+  toy::run_step(*setup->layout, step, flaws);
   EXPECT_EQ(kvsafe_step_complete(step.id, nullptr, nullptr), KVSAFE_OK);
 }
 

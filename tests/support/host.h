@@ -31,6 +31,7 @@ class ToyRunner {
   std::vector<kvsafe_plane> planes = toy::planes();
   kvsafe_layout layout = toy::layout_of(planes, 4);
   kvsafe_runner table;
+  toy::Flaws flaws;
   // Called in place of running and completing each step, if set.
   std::function<void(const kvsafe_step&)> on_submit;
   const kvsafe_runner_setup* setup = nullptr;

@@ -11,8 +11,9 @@ class TestPool::DeviceMemory final : public Memory {
  public:
   DeviceMemory(const Layout& readable, std::deque<Task>& work) : readable_(readable), work_(work) {}
 
-  void zero(Slots slots, Stream stream) override {
-    defer(std::move(slots), [=, this](Slots moved) { host_->zero(std::move(moved), stream); });
+  void fill(Slots slots, std::byte value, Stream stream) override {
+    defer(std::move(slots),
+          [=, this](Slots moved) { host_->fill(std::move(moved), value, stream); });
   }
   void digest(Slots slots, Stream stream, Completion<std::vector<uint64_t>> done) override {
     defer(std::move(slots), [=, this, done = std::move(done)](Slots moved) mutable {

@@ -31,20 +31,21 @@ uint64_t load(const std::byte* address) {
   return word;
 }
 
-void run_sequence(const kvsafe_layout& layout, const kvsafe_sequence& sequence) {
+void run_sequence(const kvsafe_layout& layout, const kvsafe_sequence& sequence,
+                  const Flaws& flaws) {
   const uint64_t end = sequence.first_position + sequence.token_count;
   uint64_t state = 0;
   for (uint64_t position = 0; position < end; ++position) {
     for_each_word(layout, sequence, position, [&](std::byte* address) {
-      if (position >= sequence.first_position) {
+      if (position >= sequence.first_position && position != flaws.unwritten_position) {
         const uint64_t word = mix(state, sequence.tokens[position - sequence.first_position]);
         std::memcpy(address, &word, sizeof word);
       }
       state = mix(state, load(address));
     });
   }
-  // Like a kernel that masks by multiplying with zero: only a zero tail leaves the result alone.
-  for (uint64_t position = end; position % layout.page_tokens != 0; ++position) {
+  for (uint64_t position = end; flaws.reads_tail && position % layout.page_tokens != 0;
+       ++position) {
     for_each_word(layout, sequence, position, [&](std::byte* address) { state += load(address); });
   }
   for (uint64_t token = 0; sequence.logits && token < kVocabSize; ++token) {
@@ -75,9 +76,9 @@ kvsafe_layout layout_of(const std::vector<kvsafe_plane>& planes, uint32_t page_t
           .page_tokens = page_tokens};
 }
 
-void run_step(const kvsafe_layout& layout, const kvsafe_step& step) {
+void run_step(const kvsafe_layout& layout, const kvsafe_step& step, const Flaws& flaws) {
   for (size_t index = 0; index < step.sequence_count; ++index) {
-    run_sequence(layout, step.sequences[index]);
+    run_sequence(layout, step.sequences[index], flaws);
   }
 }
 

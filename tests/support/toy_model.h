@@ -20,8 +20,16 @@ std::vector<kvsafe_plane> planes();
 kvsafe_layout layout_of(const std::vector<kvsafe_plane>& planes, uint32_t page_tokens,
                         uint64_t page_count = 0);
 
+// What a kernel does wrong. By default it adds up the tail, which is harmless only while that is
+// zero; a preflight tells it from a sound kernel.
+struct Flaws {
+  bool reads_tail = true;
+  uint64_t unwritten_position = UINT64_MAX;
+};
+inline constexpr Flaws kSound{.reads_tail = false};
+
 // `layout` has its bases and strides filled in.
-void run_step(const kvsafe_layout& layout, const kvsafe_step& step);
+void run_step(const kvsafe_layout& layout, const kvsafe_step& step, const Flaws& flaws = {});
 
 std::vector<uint32_t> prompt(uint64_t token_count, uint32_t seed = 0);
 

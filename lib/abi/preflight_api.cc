@@ -1,0 +1,61 @@
+#include "abi/arguments.h"
+
+using namespace kvsafe;
+using namespace kvsafe::abi;
+
+namespace {
+
+kvsafe_check export_check(const Preflight::Check& check) {
+  const auto& seen = check.seen;
+  kvsafe_check exported{.result = seen ? KVSAFE_OK : static_cast<kvsafe_code>(seen.error().code),
+                        .prefill = static_cast<uint32_t>(check.prefill),
+                        .duration_ms = static_cast<uint64_t>(to_ms(check.duration))};
+  copy_text(check.name, exported.name);
+  copy_text(seen ? *seen : seen.error().message, exported.message);
+  return exported;
+}
+
+}  // namespace
+
+kvsafe_code kvsafe_preflight_start(kvsafe_node node, const kvsafe_preflight_options* options,
+                                   kvsafe_queue queue, uint64_t user_data,
+                                   kvsafe_preflight* preflight, kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(const auto found, find(node));
+    KVSAFE_TRY(found->check_is_decode());
+    KVSAFE_ASSIGN(const auto given, read_optional_struct(options, "kvsafe_preflight_options"));
+    if (given.reserved != 0) {
+      return fail(Code::kInvalidArgument, "reserved is {}, but must be 0", given.reserved);
+    }
+    KVSAFE_ASSIGN(auto operation, begin_operation(queue, user_data));
+    const auto view = std::make_shared<HostPreflight>();
+    return publish(preflight, view, [&] {
+      return view->start(found, PrefillId{given.prefill}, std::move(operation));
+    });
+  });
+}
+
+kvsafe_code kvsafe_preflight_get_checks(kvsafe_preflight preflight, kvsafe_check* checks,
+                                        size_t capacity, size_t stride, size_t* count,
+                                        kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(const auto found, find(preflight));
+    KVSAFE_TRY(check_struct_size(stride, sizeof(kvsafe_check), "kvsafe_check"));
+    const std::vector<Preflight::Check> ended = found->checks();
+    KVSAFE_TRY(announce_array(ended.size(), checks, capacity, count));
+    for (size_t index = 0; index < ended.size(); ++index) {
+      write_element(export_check(ended[index]), checks, index, stride);
+    }
+    return {};
+  });
+}
+
+// Cancelling can fail for want of memory, so it comes first, and the handle then stays valid.
+kvsafe_code kvsafe_preflight_release(kvsafe_preflight preflight, kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(const auto found, find(preflight));
+    found->cancel();
+    KVSAFE_TRY(take(preflight));
+    return {};
+  });
+}

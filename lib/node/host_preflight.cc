@@ -1,0 +1,41 @@
+#include "node/host_preflight.h"
+
+namespace kvsafe {
+
+class HostPreflight::Relay final : public Preflight::Observer {
+ public:
+  Relay(std::shared_ptr<HostPreflight> view, std::shared_ptr<Operation> operation)
+      : view_(std::move(view)), operation_(std::move(operation)) {}
+
+  void on_started() noexcept override { operation_->mark_started(); }
+  void on_progress(uint64_t done, uint64_t total) override { operation_->progress(done, total); }
+  void on_end(const Status& result) override { operation_->end(result); }
+
+  void on_check(Preflight::Check check) override {
+    const std::lock_guard lock(view_->mutex_);
+    view_->checks_.push_back(std::move(check));
+  }
+
+ private:
+  std::shared_ptr<HostPreflight> view_;
+  std::shared_ptr<Operation> operation_;
+};
+
+Status HostPreflight::start(const std::shared_ptr<Node>& node, PrefillId prefill,
+                            std::shared_ptr<Operation> operation) {
+  node_ = node;
+  auto relay = std::make_unique<Relay>(shared_from_this(), std::move(operation));
+  KVSAFE_ASSIGN(preflight_, node->start_preflight(prefill, std::move(relay)));
+  return {};
+}
+
+void HostPreflight::cancel() const {
+  if (const auto node = node_.lock()) node->cancel(preflight_);
+}
+
+std::vector<Preflight::Check> HostPreflight::checks() const {
+  const std::lock_guard lock(mutex_);
+  return checks_;
+}
+
+}  // namespace kvsafe

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "node/event_queue.h"
+#include "node/node.h"
+
+namespace kvsafe {
+
+// The host's view of a preflight, which outlives it and its node. Thread-safe.
+class HostPreflight : public std::enable_shared_from_this<HostPreflight> {
+ public:
+  Status start(const std::shared_ptr<Node>& node, PrefillId prefill,
+               std::shared_ptr<Operation> operation);
+  void cancel() const;
+
+  std::vector<Preflight::Check> checks() const;
+
+ private:
+  class Relay;
+
+  std::weak_ptr<Node> node_;
+  std::weak_ptr<Preflight> preflight_;
+
+  mutable std::mutex mutex_;
+  std::vector<Preflight::Check> checks_;
+};
+
+}  // namespace kvsafe
