@@ -17,6 +17,6 @@ function(kvsafe_test name)
     DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
 endfunction()
 
-foreach(folder support base request pool net kernels model runner decode scenarios abi)
+foreach(folder support base request pool net kernels model runner decode scenarios abi replay)
   add_subdirectory(${folder})
 endforeach()
