@@ -73,7 +73,7 @@ void Client::wait_until(const char* what, const std::function<bool()>& has_happe
 
 const Heard& Client::await(const Heard& operation) {
   wait_until("an operation to end", [&] { return operation.has_ended(); });
-  return operation;
+  return heard_.at(operation.user_data);
 }
 
 }  // namespace kvsafe::replay
