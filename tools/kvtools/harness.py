@@ -6,6 +6,7 @@ import select
 import signal
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -69,11 +70,19 @@ def flags(**options: object) -> list[str]:
     return words
 
 
-def spawn(*arguments: str | bytes | Path, **popen: Any) -> "subprocess.Popen[str]":
-    """Starts the command. The kernel kills it when this thread ends, however that happens."""
+def spawn(
+    *arguments: str | bytes | Path,
+    launcher: Sequence[str] = (),
+    stdin: int = subprocess.DEVNULL,
+    **popen: Any,
+) -> "subprocess.Popen[str]":
+    """Starts the command. The kernel kills it when this thread ends, however that happens.
+
+    `launcher` is a command, such as nsenter, that goes before it and does not fork.
+    """
     return subprocess.Popen(
-        ["setpriv", "--pdeathsig", "KILL", COMMAND, *arguments],
-        stdin=subprocess.DEVNULL,
+        [*launcher, "setpriv", "--pdeathsig", "KILL", COMMAND, *arguments],
+        stdin=stdin,
         stdout=subprocess.PIPE,
         encoding="utf-8",
         **popen,
@@ -84,13 +93,21 @@ class PrefillProcess:
     """A `kvsafe prefill` that is ready to serve. Leaving the `with` block kills it."""
 
     def __init__(
-        self, model: Path, key_file: Path, *, listen: str = "127.0.0.1:0", **options: object
+        self,
+        model: Path,
+        key_file: Path,
+        *,
+        listen: str = "127.0.0.1:0",
+        launcher: Sequence[str] = (),
+        **options: object,
     ) -> None:
         # A file, because a pipe that nobody reads would fill up, and the node would drop lines.
-        self._log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
         arguments = flags(model=model, key_file=key_file, listen=listen, **options)
         # Its own group keeps a terminal's Ctrl-C from it: the owner decides when it ends.
-        self.process = spawn("prefill", *arguments, stderr=self._log, process_group=0)
+        self.process = spawn(
+            "prefill", *arguments, launcher=launcher, stderr=self._log, process_group=0
+        )
         try:
             self.address = self._read_address()
         except BaseException:
@@ -114,6 +131,12 @@ class PrefillProcess:
         totals: dict[str, int] = json.loads(output)
         return totals
 
+    def log(self) -> str:
+        """What the node has written to standard error so far."""
+        # A seek would also move the place where the node writes.
+        fd = self._log.fileno()
+        return os.pread(fd, os.fstat(fd).st_size, 0).decode(errors="replace")
+
     def _read_address(self) -> str:
         assert self.process.stdout
         ready, _, _ = select.select([self.process.stdout], [], [], _TIMEOUT_S)
@@ -123,5 +146,4 @@ class PrefillProcess:
         return line.split()[-1]
 
     def _failure(self, what: str) -> HarnessError:
-        self._log.seek(0)
-        return HarnessError(f"the prefill node {what}: {self._log.read().strip()}")
+        return HarnessError(f"the prefill node {what}: {self.log().strip()}")
