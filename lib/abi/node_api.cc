@@ -10,6 +10,8 @@ using namespace kvsafe::abi;
 
 namespace {
 
+constexpr uint64_t kMaxRunning = 4096;
+
 uint32_t usable_processors() {
   cpu_set_t set;
   const bool known = sched_getaffinity(0, sizeof set, &set) == 0;
@@ -78,7 +80,7 @@ Result<NodeSettings> read_local_settings(const kvsafe_node_config& config) {
   KVSAFE_ASSIGN(serving.chunk_tokens,
                 read_limit(config.chunk_tokens, serving.chunk_tokens, 65536, "chunk_tokens"));
   KVSAFE_ASSIGN(serving.max_running,
-                read_limit(config.max_running, serving.max_running, 4096, "max_running"));
+                read_limit(config.max_running, serving.max_running, kMaxRunning, "max_running"));
   KVSAFE_ASSIGN(serving.max_requests, read_limit(config.max_requests, serving.max_requests,
                                                  kMaxTransfers, "max_requests"));
   KVSAFE_ASSIGN(const uint64_t step_timeout_ms,
@@ -126,6 +128,7 @@ Result<NodeSettings> read_plan_config(const kvsafe_node_config* from) {
 kvsafe_code kvsafe_node_plan(const kvsafe_node_config* config, uint64_t concurrency,
                              uint64_t memory_bytes, kvsafe_plan* plan, kvsafe_error* error) {
   return enter(error, [&]() -> Status {
+    KVSAFE_TRY(read_limit(concurrency, 0, kMaxRunning, "concurrency"));
     KVSAFE_ASSIGN(const NodeSettings settings, read_plan_config(config));
     KVSAFE_ASSIGN(const kvsafe_plan made,
                   plan_node(settings, if_set(concurrency), if_set(memory_bytes)));

@@ -8,6 +8,7 @@
 
 #include "kvsafe.h"
 #include "tools/kvsafe/commands.h"
+#include "tools/kvsafe/size.h"
 
 namespace kvsafe::cli {
 namespace {
@@ -60,26 +61,41 @@ CLI::Option* add_key_file(CLI::App& app, NodeOptions& node) {
                   "The cluster key, from `kvsafe keygen`");
 }
 
-void add_node_options(CLI::App& app, NodeOptions& node) {
+void add_prefill_addresses(CLI::App& app, std::vector<std::string>& addresses, NodeOptions& node) {
+  CLI::Option* prefill =
+      app.add_option("--prefill", addresses,
+                     "A prefill node; repeat it for several (default: prefill here)")
+          ->type_name("HOST:PORT")
+          ->allow_extra_args(false);
+  prefill->needs(add_key_file(app, node));
+}
+
+// The node options that a plan takes too.
+void add_sizing_options(CLI::App& app, NodeOptions& node) {
   app.option_defaults()->group("Node options");
   add_integer(app, "--context", node.context_tokens,
               "The longest request, in tokens (default: the model's)");
-  add_integer(app, "--pool-tokens", node.pool_tokens,
-              "The KV pool's size (default: the context, but at least 16384)");
-  app.add_flag("--allow-short-pool", node.allow_short_pool,
-               "Start even if the pool is smaller than the context, and enforce that limit");
+  add_integer(app, "--max-running", node.max_running,
+              fmt::format("Requests that hold pages at once (default: {})", kDefaultMaxRunning));
   add_integer(app, "--threads", node.threads, "Compute threads (default: one for each processor)");
   add_integer(app, "--chunk-tokens", node.chunk_tokens, "Prompt tokens in one step (default: 512)");
   add_integer(app, "--page-tokens", node.page_tokens, "Tokens in one KV page (default: 16)");
 
-  const std::map<std::string, uint32_t> dtypes = {
-      {"f32", KVSAFE_DTYPE_F32}, {"f16", KVSAFE_DTYPE_F16}, {"bf16", KVSAFE_DTYPE_BF16}};
+  const std::map<std::string, uint32_t> dtypes(std::begin(kKvDtypes), std::end(kKvDtypes));
   add_value(
       app, "--kv-dtype",
       [&node, dtypes](const std::string& name) { node.kv_dtype = dtypes.at(name); },
       "How KV is stored (default: f16)")
       ->type_name("TYPE")
       ->check(CLI::IsMember(dtypes));
+}
+
+void add_node_options(CLI::App& app, NodeOptions& node) {
+  add_sizing_options(app, node);
+  add_integer(app, "--pool-tokens", node.pool_tokens,
+              "The KV pool's size (default: the context, but at least 16384)");
+  app.add_flag("--allow-short-pool", node.allow_short_pool,
+               "Start even if the pool is smaller than the context, and enforce that limit");
   app.add_option("--device", node.device, "Where the model runs (default: cpu)")
       ->type_name("cpu|cuda:N");
   app.add_option("--transport", node.transport, "How KV moves between nodes (default: auto)")
@@ -137,12 +153,7 @@ void add_generate(CLI::App& parent, GenerateCommand& command, CommandLine& chose
   add_text(app, "--requests", "FILE", command.requests_path,
            "JSON Lines, run concurrently; - is standard input")
       ->excludes(prompt);
-  CLI::Option* prefill =
-      app.add_option("--prefill", command.prefill_addresses,
-                     "A prefill node; repeat it for several (default: prefill here)")
-          ->type_name("HOST:PORT")
-          ->allow_extra_args(false);
-  prefill->needs(add_key_file(app, command.node));
+  add_prefill_addresses(app, command.prefill_addresses, command.node);
   app.add_flag("--json", command.json, "Print a line of JSON for each request, in input order");
   app.add_flag("--stats", command.stats, "End with the node's totals, as JSON on standard error");
   add_request_settings(app, command.settings);
@@ -156,6 +167,42 @@ void add_generate(CLI::App& parent, GenerateCommand& command, CommandLine& chose
     }
     chosen = command;
   });
+}
+
+void add_preflight(CLI::App& parent, PreflightCommand& command, CommandLine& chosen) {
+  CLI::App& app = *parent.add_subcommand("preflight", "Check a deployment before it takes traffic");
+  add_model(app, command.node);
+  add_prefill_addresses(app, command.prefill_addresses, command.node);
+  app.add_flag("--json", command.json, "Print one JSON object, and no table");
+  add_node_options(app, command.node);
+  app.footer(
+      "Give it the decode node's options. It compares each pool with the context, and then checks\n"
+      "the output at full length, which occupies a whole context on each prefill node.");
+  app.callback([&] { chosen = command; });
+}
+
+void add_plan(CLI::App& parent, PlanCommand& command, CommandLine& chosen) {
+  CLI::App& app = *parent.add_subcommand("plan", "Size a node from a model's config.json alone");
+  app.add_option("--model", command.node.model_path, "A config.json, or the folder that holds it")
+      ->type_name("PATH")
+      ->required();
+  add_integer(app, "--concurrency", command.concurrency,
+              "Requests of the full context at once (default: 1, or all that --memory holds)");
+  const auto store_memory = [&value = command.memory_bytes](const std::string& text) {
+    value = parse_size(text).value_or(0);
+    if (value != 0) return;
+    throw CLI::ValidationError(
+        "--memory",
+        fmt::format("\"{}\" is not a size from 1 byte to 8EiB, such as 80GiB or 1.5TB", text));
+  };
+  add_value(app, "--memory", store_memory, "The memory to fit in: 80GiB, 80G (decimal), or bytes")
+      ->type_name("SIZE");
+  app.add_flag("--json", command.json, "Print one JSON object, and no table");
+  add_sizing_options(app, command.node);
+  app.footer(
+      "Without --memory, it gives the memory that the context and the concurrency need. With it,\n"
+      "the most requests that fit; or, given --concurrency too, the longest context.");
+  app.callback([&] { chosen = command; });
 }
 
 void add_keygen(CLI::App& parent, KeygenCommand& command, CommandLine& chosen) {
@@ -191,14 +238,19 @@ CommandLine parse_command_line(int argc, const char* const* argv) {
   app.failure_message([](const CLI::App*, const CLI::Error& error) {
     return fmt::format("kvsafe: {}\nRun it with --help for the options.\n", error.what());
   });
-  app.footer("Exit status: 0, all finished; 1, some did not; 2, bad usage or configuration.");
+  app.footer(
+      "Exit status: 0, all finished or passed; 1, some did not; 2, bad usage or configuration.");
 
   CommandLine chosen = ExitStatus::kBadUsage;
   PrefillCommand prefill;
   GenerateCommand generate;
+  PreflightCommand preflight;
+  PlanCommand plan;
   KeygenCommand keygen;
   add_prefill(app, prefill, chosen);
   add_generate(app, generate, chosen);
+  add_preflight(app, preflight, chosen);
+  add_plan(app, plan, chosen);
   add_keygen(app, keygen, chosen);
   try {
     app.parse(reversed_arguments(argc, argv));

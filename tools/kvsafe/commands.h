@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
+#include "kvsafe.h"
 #include "tools/kvsafe/request.h"
 
 // What the command can be asked to do. Bad configuration is thrown as a Failure.
@@ -13,6 +15,10 @@
 namespace kvsafe::cli {
 
 enum class ExitStatus { kSuccess = 0, kSomeFailed = 1, kBadUsage = 2 };
+
+inline constexpr uint32_t kDefaultMaxRunning = 256;
+inline constexpr std::pair<const char*, uint32_t> kKvDtypes[] = {
+    {"f32", KVSAFE_DTYPE_F32}, {"f16", KVSAFE_DTYPE_F16}, {"bf16", KVSAFE_DTYPE_BF16}};
 
 // Zero means the library's default.
 struct NodeOptions {
@@ -25,6 +31,7 @@ struct NodeOptions {
   uint64_t pool_tokens = 0;
   uint32_t chunk_tokens = 0;
   uint32_t page_tokens = 0;
+  uint32_t max_running = 0;
   uint32_t threads = 0;
   uint32_t kv_dtype = 0;
   uint32_t peer_timeout_ms = 0;
@@ -46,15 +53,32 @@ struct GenerateCommand {
   bool stats = false;
 };
 
+struct PreflightCommand {
+  NodeOptions node;
+  std::vector<std::string> prefill_addresses;
+  bool json = false;
+};
+
+// Zero means that it was not given.
+struct PlanCommand {
+  NodeOptions node;
+  uint32_t concurrency = 0;
+  uint64_t memory_bytes = 0;
+  bool json = false;
+};
+
 struct KeygenCommand {
   std::string path;
 };
 
 // A status if there is nothing left to do: help, the version or a usage error has been printed.
-using CommandLine = std::variant<ExitStatus, PrefillCommand, GenerateCommand, KeygenCommand>;
+using CommandLine = std::variant<ExitStatus, PrefillCommand, GenerateCommand, PreflightCommand,
+                                 PlanCommand, KeygenCommand>;
 CommandLine parse_command_line(int argc, const char* const* argv);
 
 ExitStatus run(const PrefillCommand& command);
 ExitStatus run(const GenerateCommand& command);
+ExitStatus run(const PreflightCommand& command);
+ExitStatus run(const PlanCommand& command);
 
 }  // namespace kvsafe::cli

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <string>
+#include <system_error>
 
 namespace kvsafe::cli {
 namespace {
@@ -45,6 +46,15 @@ int Console::print(std::string_view text) {
   // Not under the lock: a slow reader of our output must not hold up the library's log.
   clear_progress();
   return write_all(STDOUT_FILENO, text);
+}
+
+bool Console::deliver(std::string_view text) {
+  const int error_number = print(text);
+  // A reader that has seen enough, such as `head`, is no news to anyone.
+  if (error_number != 0 && error_number != EPIPE) {
+    say("cannot write to standard output: " + std::generic_category().message(error_number));
+  }
+  return error_number == 0;
 }
 
 void Console::say(std::string_view message) { print_error(fmt::format("kvsafe: {}", message)); }

@@ -19,6 +19,8 @@ class Console {
 
   // Writes to standard output. Returns zero, or the errno value that stopped it.
   int print(std::string_view text);
+  // As print(), for a command's results: it says why if it fails, and returns false.
+  bool deliver(std::string_view text);
 
   // Writes a line to standard error: say() with the command's name, print_error() as it is.
   void say(std::string_view message);

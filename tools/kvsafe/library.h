@@ -68,6 +68,7 @@ class Owned {
 };
 
 using Node = Owned<kvsafe_node, kvsafe_node_release>;
+using Preflight = Owned<kvsafe_preflight, kvsafe_preflight_release>;
 using Queue = Owned<kvsafe_queue, kvsafe_queue_release>;
 using RequestHandle = Owned<kvsafe_request, kvsafe_request_release>;
 using Scope = Owned<kvsafe_scope, kvsafe_scope_release>;

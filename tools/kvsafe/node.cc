@@ -37,19 +37,9 @@ Node create_node(uint32_t role, const NodeOptions& options, kvsafe_tokenizer tok
   network.transport = options.transport.c_str();
   network.peer_timeout_ms = options.peer_timeout_ms;
 
-  auto config = defaults<kvsafe_node_config>();
-  config.role = role;
-  config.allow_short_pool = options.allow_short_pool;
-  config.model_path = options.model_path.c_str();
+  kvsafe_node_config config = to_config(role, options);
   config.tokenizer = tokenizer;
   if (options.key_file) config.network = &network;
-  config.context_tokens = options.context_tokens;
-  config.pool_tokens = options.pool_tokens;
-  config.chunk_tokens = options.chunk_tokens;
-  config.threads = options.threads;
-  config.kv_dtype = options.kv_dtype;
-  config.page_tokens = options.page_tokens;
-  config.device = options.device.c_str();
   config.progress_queue = progress;
   config.log = role == KVSAFE_ROLE_PREFILL ? log_everything : log_trouble;
   config.log_context = &console;
@@ -71,6 +61,22 @@ void show_load_progress(const Queue& queue, Console& console) {
 }
 
 }  // namespace
+
+kvsafe_node_config to_config(uint32_t role, const NodeOptions& options) {
+  auto config = defaults<kvsafe_node_config>();
+  config.role = role;
+  config.allow_short_pool = options.allow_short_pool;
+  config.model_path = options.model_path.c_str();
+  config.context_tokens = options.context_tokens;
+  config.pool_tokens = options.pool_tokens;
+  config.chunk_tokens = options.chunk_tokens;
+  config.max_running = options.max_running;
+  config.threads = options.threads;
+  config.kv_dtype = options.kv_dtype;
+  config.page_tokens = options.page_tokens;
+  config.device = options.device.c_str();
+  return config;
+}
 
 Node load_node(uint32_t role, const NodeOptions& options, kvsafe_tokenizer tokenizer,
                Console& console, const std::function<ExitStatus()>& on_stop) {
@@ -104,8 +110,16 @@ kvsafe_stats drain_node(const Node& node, uint32_t timeout_ms, Console& console)
   return stats;
 }
 
+std::string json_members(std::initializer_list<std::pair<const char*, uint64_t>> fields) {
+  std::string json;
+  for (const auto& [name, value] : fields) {
+    json += fmt::format("{}\"{}\":{}", json.empty() ? "" : ",", name, value);
+  }
+  return json;
+}
+
 std::string to_json(const kvsafe_stats& stats) {
-  const std::pair<const char*, uint64_t> fields[] = {
+  const std::string members = json_members({
       {"pages_total", stats.pages_total},
       {"pages_in_use", stats.pages_in_use},
       {"pages_quarantined", stats.pages_quarantined},
@@ -119,12 +133,8 @@ std::string to_json(const kvsafe_stats& stats) {
       {"requests_cancelled_total", stats.requests_cancelled_total},
       {"peers_connected", stats.peers_connected},
       {"peers_unlike", stats.peers_unlike},
-  };
-  std::string json;
-  for (const auto& [name, value] : fields) {
-    json += fmt::format("{}\"{}\":{}", json.empty() ? '{' : ',', name, value);
-  }
-  return json + '}';
+  });
+  return '{' + members + '}';
 }
 
 }  // namespace kvsafe::cli

@@ -2,13 +2,18 @@
 
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <string>
+#include <utility>
 
 #include "tools/kvsafe/commands.h"
 #include "tools/kvsafe/console.h"
 #include "tools/kvsafe/library.h"
 
 namespace kvsafe::cli {
+
+// All but the network. It points into `options`.
+kvsafe_node_config to_config(uint32_t role, const NodeOptions& options);
 
 // Starts a node that logs to `console`, and shows its progress. Loading cannot be cancelled, so a
 // stop signal meanwhile ends the process, with the status that `on_stop` returns.
@@ -18,6 +23,9 @@ Node load_node(uint32_t role, const NodeOptions& options, kvsafe_tokenizer token
 // Lets the requests run for `timeout_ms`, fails the rest, and reads the stats once the pages are
 // back.
 kvsafe_stats drain_node(const Node& node, uint32_t timeout_ms, Console& console);
+
+// The inside of a JSON object.
+std::string json_members(std::initializer_list<std::pair<const char*, uint64_t>> fields);
 
 std::string to_json(const kvsafe_stats& stats);
 

@@ -2,9 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cerrno>
-#include <system_error>
-
 namespace kvsafe::cli {
 namespace {
 
@@ -72,12 +69,7 @@ void Printer::explain(const Reply& reply) {
 
 void Printer::print(std::string_view text) {
   if (text.empty() || output_is_lost_) return;
-  const int error_number = console_.print(text);
-  if (error_number == 0) return;
-  lose_output();
-  // A reader that has seen enough, such as `head`, is no news to anyone.
-  if (error_number == EPIPE) return;
-  console_.say("cannot write to standard output: " + std::generic_category().message(error_number));
+  if (!console_.deliver(text)) lose_output();
 }
 
 void Printer::summarise() const {
