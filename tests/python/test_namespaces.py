@@ -102,8 +102,8 @@ def rounds(least, *, until):
         yield
 
 
-def has_failed_one(prefill):
-    return "a request failed" in prefill.log()
+def failures(prefill):
+    return re.findall("a request failed: (.*)", prefill.log())
 
 
 def has_lost_every_peer(prefill):
@@ -117,6 +117,12 @@ def assert_holds_nothing(totals):
     assert (totals["pages_in_use"], totals["requests_active"]) == (0, 0)
 
 
+def assert_stops_clean(prefill):
+    assert_holds_nothing(prefill.stop())
+    # Expiring tickets and the drain would also clear up, but late, after a loss that was missed.
+    assert all("peer " in why for why in failures(prefill)), prefill.log()
+
+
 def test_every_request_finishes_despite_packet_loss(hosts, start_prefill, start_load):
     for host in hosts.values():
         host.lose(5)
@@ -128,7 +134,7 @@ def test_every_request_finishes_despite_packet_loss(hosts, start_prefill, start_
         assert set(load.states()) == {"finished"}
         for host in hosts.values():
             host.lose(0)
-        assert_holds_nothing(prefill.stop())
+        assert_stops_clean(prefill)
 
 
 def test_partition_shorter_than_the_timeout_fails_nothing(hosts, start_prefill, start_load):
@@ -143,7 +149,7 @@ def test_partition_shorter_than_the_timeout_fails_nothing(hosts, start_prefill, 
 
         assert_holds_nothing(load.stop())
         assert set(load.states()) == {"finished"}
-        assert_holds_nothing(prefill.stop())
+        assert_stops_clean(prefill)
 
 
 @pytest.mark.parametrize("deaf", [["decode", "prefill"], ["decode"], ["prefill"]], ids="+".join)
@@ -162,13 +168,13 @@ def test_partition_ends_requests_on_both_nodes_and_they_serve_once_it_heals(
 
     with start_prefill(SHORT_TIMEOUT_MS) as prefill, start_load(prefill, SHORT_TIMEOUT_MS) as load:
         load.wait_until_serving()
-        for _ in rounds(2, until=lambda: "failed" in load.states() and has_failed_one(prefill)):
+        for _ in rounds(2, until=lambda: "failed" in load.states() and failures(prefill)):
             partition_until_both_nodes_give_up()
             load.wait_until_serving()
 
         assert all(hosts[name].packets_lost() > 0 for name in deaf)
         assert_holds_nothing(load.stop())
-        assert_holds_nothing(prefill.stop())
+        assert_stops_clean(prefill)
 
 
 def test_decode_serves_again_each_time_a_killed_prefill_node_restarts(start_prefill, start_load):
@@ -184,7 +190,7 @@ def test_decode_serves_again_each_time_a_killed_prefill_node_restarts(start_pref
             load.wait_until_serving()
 
         assert_holds_nothing(load.stop())
-        assert_holds_nothing(prefill.stop())
+        assert_stops_clean(prefill)
 
 
 @pytest.mark.parametrize("unseen", [False, True], ids=["link_up", "link_down"])
@@ -194,7 +200,7 @@ def test_prefill_gets_its_pages_back_from_killed_decode_nodes(
     """While the link is down, not even the dead process's kernel can say that it has gone."""
     timeout_ms = SHORT_TIMEOUT_MS if unseen else LONG_TIMEOUT_MS
     with start_prefill(timeout_ms) as prefill:
-        for _ in rounds(2 if unseen else 5, until=lambda: has_failed_one(prefill)):
+        for _ in rounds(2 if unseen else 5, until=lambda: failures(prefill)):
             with start_load(prefill, timeout_ms) as load:
                 load.wait_until_serving()
                 hosts["prefill"].lose(100 if unseen else 0)
@@ -206,4 +212,4 @@ def test_prefill_gets_its_pages_back_from_killed_decode_nodes(
             load.wait_until_serving()
             assert_holds_nothing(load.stop())
         assert (hosts["prefill"].packets_lost() > 0) == unseen
-        assert_holds_nothing(prefill.stop())
+        assert_stops_clean(prefill)
