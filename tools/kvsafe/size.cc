@@ -5,6 +5,7 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <string_view>
 
 namespace kvsafe::cli {
 namespace {
@@ -25,7 +26,7 @@ std::optional<long double> bytes_in_unit(std::string_view text) {
 
 }  // namespace
 
-std::optional<uint64_t> parse_size(std::string_view text) {
+std::optional<uint64_t> parse_size(const std::string& text) {
   const char* const end = text.data() + text.size();
   long double number = 0;  // A double would round a large count of bytes.
   const auto parsed = std::from_chars(text.data(), end, number, std::chars_format::fixed);
