@@ -42,8 +42,8 @@ const Identity* Fleet::identity_of(PrefillId node) const {
   return peer ? &peers_.identity_of(*peer) : nullptr;
 }
 
-std::vector<PeerId> Fleet::dial(PrefillId wanted) {
-  const bool served = choose(wanted).has_value();
+std::vector<PeerId> Fleet::dial(PrefillId wanted, std::span<const PeerId> tried) {
+  const bool served = choose(wanted, tried).has_value();
   std::vector<PeerId> attempts;
   const Range indices = candidates(wanted);
   for (uint64_t index = indices.begin; index < indices.end; ++index) {

@@ -29,9 +29,9 @@ class Fleet {
   // What a node has said of itself. Null unless it is up.
   const Identity* identity_of(PrefillId node) const;
 
-  // Dials those of the wanted nodes that are not up, and returns the attempts. While others can
-  // serve, a node that is down is tried only now and then.
-  std::vector<PeerId> dial(PrefillId wanted);
+  // Dials those of the wanted nodes that are not up, and returns the attempts. While others that
+  // have not been tried are up, a node that is down is dialled only now and then.
+  std::vector<PeerId> dial(PrefillId wanted, std::span<const PeerId> tried = {});
 
   void add_load(PeerId peer, uint64_t token_count) { load_[peer] += token_count; }
   void remove_load(PeerId peer, uint64_t token_count);

@@ -1,5 +1,7 @@
 #include "decode/handoffs.h"
 
+#include <algorithm>
+
 #include "base/invariant.h"
 
 namespace kvsafe {
@@ -68,7 +70,12 @@ void Handoffs::on_peer_down(PeerId peer, const Error& why) {
   std::vector<RequestId> affected;
   for (auto& [id, handoff] : handoffs_) {
     const bool was_dialling = std::erase(handoff.dials, peer) > 0;
-    if (handoff.peer ? handoff.peer == peer : was_dialling) affected.push_back(id);
+    if (handoff.peer ? handoff.peer == peer : was_dialling) {
+      affected.push_back(id);
+    } else if (handoff.wanted == PrefillId::kAny && is_retryable(why.code) &&
+               std::ranges::count(handoff.tried, peer) == 0) {
+      handoff.note_refusal(why);  // It might have been the one to agree.
+    }
   }
   for (const RequestId id : affected) on_refused(id, handoffs_.at(id), why);
 }
@@ -123,11 +130,17 @@ void Handoffs::send_asks(PeerId peer) {
 // draining, full or short would attract every request, by always looking idle.
 void Handoffs::on_refused(RequestId id, Handoff& handoff, const Error& why) {
   if (handoff.peer && !handoff.awaits_answer()) return fail_handoff(id, why);
-  if (!handoff.refusal || is_retryable(why.code)) handoff.refusal = why;
+  handoff.note_refusal(why);
   unassign(id, handoff);
   handoff.stage = Routing{};
   route(id, handoff);
-  if (!handoff.peer && handoff.dials.empty()) fail_handoff(id, Error(*handoff.refusal));
+  if (handoff.peer || !handoff.dials.empty()) return;
+  // Before giving up for good, ask the nodes that were not dialled because others were up.
+  if (!is_retryable(handoff.refusal->code) && !handoff.tried.empty() &&
+      !std::exchange(handoff.has_redialled, true)) {
+    handoff.dials = fleet_.dial(handoff.wanted, handoff.tried);
+  }
+  if (handoff.dials.empty()) fail_handoff(id, Error(*handoff.refusal));
 }
 
 void Handoffs::unassign(RequestId id, const Handoff& handoff) {

@@ -59,10 +59,15 @@ class Handoffs final : private Peers::Service {
     std::vector<PeerId> dials;
     std::vector<PeerId> tried;
     std::optional<Error> refusal;
+    bool has_redialled = false;
 
     std::optional<PeerId> peer;
     std::variant<Routing, Unsent, Asked, Agreed, Started, Pulling> stage;
 
+    // "Never retry" stands only if no node has given a reason that may pass.
+    void note_refusal(const Error& why) {
+      if (!refusal || is_retryable(why.code)) refusal = why;
+    }
     bool was_sent() const { return peer && !std::holds_alternative<Unsent>(stage); }
     bool awaits_answer() const {
       return std::holds_alternative<Unsent>(stage) || std::holds_alternative<Asked>(stage);

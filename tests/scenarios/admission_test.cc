@@ -33,6 +33,24 @@ TEST_F(Admitting, OversizedPromptAllocatesNothingOnEitherNode) {
   EXPECT_TRUE(is_exact(longest, prompt_of(42), kFour));
 }
 
+TEST_F(Admitting, ShortNodesRefusalIsNotFinalWhileALongerNodeIsOutOfTouch) {
+  start_prefill({.pool = {.context_tokens = 64, .pool_tokens = 42}}, "short:1");
+  SimNode& longer = start_prefill({}, "long:1");
+  SimNode& decode = start_decode();
+  clock.run_for(10ms);
+
+  // It is lost while the short node is being asked.
+  const Reply& unlucky = decode.submit(prompt_of(43), kFour);
+  longer.kill();
+  EXPECT_TRUE(ended_as(await(unlucky), State::kRejected, Code::kPeerUnavailable, {"long:1"}));
+
+  // It is back, but was dialled too recently to be dialled for a request that another could take.
+  start_prefill({}, "long:1");
+  const Reply& reply = decode.submit(prompt_of(43), kFour);
+  await(reply);
+  EXPECT_TRUE(is_exact(reply, prompt_of(43), kFour));
+}
+
 TEST_F(Admitting, BadPromptsAreRejectedBeforeThePrefillNodeHearsOfThem) {
   SimNode& prefill = start_prefill();
   SimNode& decode = start_decode();
