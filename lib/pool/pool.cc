@@ -57,6 +57,12 @@ PageCounts Pool::counts() const {
   return counts;
 }
 
+Tag Pool::tag_of(size_t group, PageIndex page) const {
+  invariant(static_cast<uint64_t>(page) < layout_.page_count(), "the page is the pool's");
+  const std::lock_guard lock(ledger_.mutex);
+  return ledger_.groups.at(group).tag(page);
+}
+
 Status Pool::audit() const {
   const std::lock_guard lock(ledger_.mutex);
   for (const PageGroup& group : ledger_.groups) KVSAFE_TRY(group.audit());

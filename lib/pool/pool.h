@@ -39,6 +39,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   void on_pages_freed(Task task) { ledger_.on_pages_freed = std::move(task); }
 
   PageCounts counts() const;
+  Tag tag_of(size_t group, PageIndex page) const;
 
   // Checks page by page that each is either free once, or tagged, and that only its owner ever
   // freed it. Totals can balance while a page has two owners.

@@ -5,8 +5,15 @@ target_include_directories(kvsafe_test_toy PUBLIC
 add_library(kvsafe_test_pool STATIC test_pool.cc)
 target_link_libraries(kvsafe_test_pool PUBLIC kvsafe_pool kvsafe_test_toy)
 
-add_library(kvsafe_test_cluster STATIC cluster.cc sim_loop.cc sim_network.cc)
-target_link_libraries(kvsafe_test_cluster PUBLIC kvsafe_machine kvsafe_test_pool GTest::gtest)
+add_library(kvsafe_test_sim STATIC sim_loop.cc sim_network.cc)
+target_link_libraries(kvsafe_test_sim PUBLIC kvsafe_machine kvsafe_test_pool)
+
+# The simulator spends its time in these.
+target_compile_options(kvsafe_test_toy PRIVATE -O2)
+target_compile_options(kvsafe_test_sim PRIVATE -O2)
+
+add_library(kvsafe_test_cluster STATIC cluster.cc)
+target_link_libraries(kvsafe_test_cluster PUBLIC kvsafe_test_sim GTest::gtest)
 
 add_library(kvsafe_test_host STATIC host.cc)
 target_link_libraries(kvsafe_test_host PUBLIC kvsafe kvsafe_test_toy GTest::gtest)

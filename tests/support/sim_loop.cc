@@ -6,6 +6,7 @@ namespace kvsafe {
 
 std::shared_ptr<SimLoop> SimClock::make_loop() {
   auto loop = std::make_shared<SimLoop>(*this);
+  std::erase_if(loops_, [](const auto& weak) { return weak.expired(); });
   loops_.emplace_back(loop);
   return loop;
 }
@@ -18,9 +19,13 @@ bool SimClock::run_one(Instant limit) {
     if (!next || loop->tasks_.begin()->first < next->tasks_.begin()->first) next = loop;
   }
   if (!next || next->tasks_.begin()->first.first > limit) return false;
-  const auto task = next->tasks_.extract(next->tasks_.begin());
+  auto task = next->tasks_.extract(next->tasks_.begin());
   now_ = std::max(now_, task.key().first);
-  task.mapped()();
+  if (next->shell) {
+    next->shell(std::move(task.mapped()));
+  } else {
+    task.mapped()();
+  }
   return true;
 }
 
@@ -41,7 +46,8 @@ bool SimClock::run_until(const std::function<bool()>& done, Duration limit) {
 
 class SimLoop::SimAlarm final : public Alarm {
  public:
-  SimAlarm(SimLoop& loop, Key key) : loop_(loop), key_(std::move(key)) {}
+  SimAlarm(SimLoop& loop, Duration delay, Task task)
+      : loop_(loop), key_(loop.post_after(delay, std::move(task))) {}
   ~SimAlarm() override { loop_.tasks_.erase(key_); }
 
  private:
@@ -50,11 +56,23 @@ class SimLoop::SimAlarm final : public Alarm {
 };
 
 WallTime SimLoop::wall_time() const {
-  return std::chrono::sys_days(std::chrono::year(2030) / 1 / 1) + now().time_since_epoch();
+  return std::chrono::sys_days(std::chrono::year(2030) / 1 / 1) + now().time_since_epoch() +
+         wall_clock_error;
+}
+
+Task SimLoop::prepare(Task task) {
+  std::map<Key, Task> one;
+  one.emplace(Key{}, std::move(task));
+  return [this, weak = weak_from_this(), entry = one.extract(one.begin())]() mutable {
+    auto due = std::move(entry);
+    if (weak.expired() || stopped_) return;
+    due.key() = {now(), ++clock_.last_task_};
+    tasks_.insert(std::move(due));
+  };
 }
 
 Timer SimLoop::after(Duration delay, Task task) {
-  return std::make_unique<SimAlarm>(*this, post_after(delay, std::move(task)));
+  return std::make_unique<SimAlarm>(*this, delay, std::move(task));
 }
 
 SimLoop::Key SimLoop::post_after(Duration delay, Task task) {

@@ -40,6 +40,7 @@ class SimLoop final : public Loop {
   Instant now() const override { return clock_.now(); }
   WallTime wall_time() const override;
   void post(Task task) override { post_after(Duration::zero(), std::move(task)); }
+  Task prepare(Task task) override;
   Timer after(Duration delay, Task task) override;
 
   // When a task is due, and its place among those due then.
@@ -49,6 +50,10 @@ class SimLoop final : public Loop {
   // As SIGSTOP and SIGCONT.
   void set_frozen(bool frozen) { frozen_ = frozen; }
   void stop();
+
+  // If set, it is given each task to run, as a shell would.
+  std::function<void(Task)> shell;
+  Duration wall_clock_error{};
 
  private:
   friend class SimClock;

@@ -1,5 +1,7 @@
 #include "tests/support/sim_network.h"
 
+#include <algorithm>
+
 namespace kvsafe {
 
 SimNetwork::SimNetwork(SimSwitch& fabric, SimLoop& loop, std::string address)
@@ -9,50 +11,73 @@ SimNetwork::SimNetwork(SimSwitch& fabric, SimLoop& loop, std::string address)
 
 SimNetwork::~SimNetwork() {
   fabric_.hosts.erase(address_);
-  while (!remotes_.empty()) close(remotes_.begin()->first);
+  while (!links_.empty()) close(links_.begin()->first);
 }
 
 PeerId SimNetwork::connect(const std::string& address) {
   const PeerId id{++fabric_.last_connection};
-  SimNetwork* remote = fabric_.hosts.contains(address) ? fabric_.hosts.at(address) : nullptr;
-  remotes_[id] = remote;
-  if (!remote) {
-    receive(id, [this, id] {
-      remotes_.erase(id);
-      observer_->on_closed(id, {Code::kPeerUnavailable, "connection refused"});
-    });
+  Link& link = links_[id];
+  const auto host = fabric_.hosts.find(address);
+  if (host == fabric_.hosts.end()) {
+    receive(id, address, closing(id, "connection refused"));
     return id;
   }
-  remote->remotes_[id] = this;
-  remote->receive(id, [remote, id, from = address_] { remote->observer_->on_connected(id, from); });
-  receive(id, [this, id, address] { observer_->on_connected(id, address); });
+  SimNetwork* remote = host->second;
+  remote->links_[id].remote = this;
+  link.remote = remote;
+  remote->receive(id, address_,
+                  [remote, id, from = address_] { remote->observer_->on_connected(id, from); });
+  receive(id, address, [this, id, address] { observer_->on_connected(id, address); });
   return id;
 }
 
 void SimNetwork::send(PeerId peer, Frame frame) {
-  const auto found = remotes_.find(peer);
-  if (found == remotes_.end() || !found->second || (tamper && !tamper(frame))) return;
-  SimNetwork* remote = found->second;
-  remote->receive(peer, [remote, peer, frame = std::move(frame)]() mutable {
+  const auto found = links_.find(peer);
+  if (found == links_.end() || !found->second.remote || (tamper && !tamper(frame))) return;
+  SimNetwork* remote = found->second.remote;
+  remote->receive(peer, address_, [remote, peer, frame = std::move(frame)]() mutable {
     remote->observer_->on_frame(peer, std::move(frame));
   });
 }
 
 void SimNetwork::close(PeerId peer) {
-  const auto entry = remotes_.extract(peer);
-  if (!entry || !entry.mapped()) return;
-  SimNetwork* remote = entry.mapped();
-  remote->remotes_.at(peer) = nullptr;
-  remote->receive(peer, [remote, peer] {
-    remote->remotes_.erase(peer);
-    remote->observer_->on_closed(peer, {Code::kPeerUnavailable, "the connection was closed"});
+  const auto entry = links_.extract(peer);
+  if (!entry || !entry.mapped().remote) return;
+  SimNetwork* remote = entry.mapped().remote;
+  remote->links_.at(peer).remote = nullptr;
+  remote->receive(peer, address_, remote->closing(peer, "the connection was closed"));
+}
+
+void SimNetwork::reset(PeerId peer) {
+  const auto found = links_.find(peer);
+  if (found == links_.end() || !found->second.remote) return;
+  for (SimNetwork* end : {found->second.remote, this}) {
+    end->links_.at(peer) = {};
+    end->receive(peer, address_, end->closing(peer, "the connection was reset"));
+  }
+}
+
+std::vector<PeerId> SimNetwork::connections() const {
+  std::vector<PeerId> peers;
+  peers.reserve(links_.size());
+  for (const auto& [peer, link] : links_) peers.push_back(peer);
+  return peers;
+}
+
+void SimNetwork::receive(PeerId peer, const std::string& from, Task event) {
+  const Duration delay = fabric_.delay ? fabric_.delay(from, address_) : kLatency;
+  Instant& arrival = links_.at(peer).last_arrival;
+  arrival = std::max(arrival, loop_.now() + delay);
+  loop_.post_after(arrival - loop_.now(), [this, peer, event = std::move(event)] {
+    if (links_.contains(peer)) event();
   });
 }
 
-void SimNetwork::receive(PeerId peer, Function<void()> event) {
-  loop_.post_after(kLatency, [this, peer, event = std::move(event)] {
-    if (remotes_.contains(peer)) event();
-  });
+Task SimNetwork::closing(PeerId peer, const char* why) {
+  return [this, peer, why] {
+    links_.erase(peer);
+    observer_->on_closed(peer, {Code::kPeerUnavailable, why});
+  };
 }
 
 }  // namespace kvsafe

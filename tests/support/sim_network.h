@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "net/network.h"
 #include "tests/support/sim_loop.h"
@@ -15,9 +16,11 @@ class SimNetwork;
 struct SimSwitch {
   std::map<std::string, SimNetwork*> hosts;
   uint64_t last_connection = 0;
+  // How long something sent now takes. If it is not set, a millisecond.
+  std::function<Duration(const std::string& from, const std::string& to)> delay;
 };
 
-// Delivers frames in order, a millisecond late. Both ends know a connection by the same id.
+// Delivers frames in order, as TCP does. Both ends know a connection by the same id.
 class SimNetwork final : public Network {
  public:
   static constexpr std::chrono::milliseconds kLatency{1};
@@ -31,19 +34,29 @@ class SimNetwork final : public Network {
   void send(PeerId peer, Frame frame) override;
   void close(PeerId peer) override;
 
-  PeerId newest_connection() const { return remotes_.rbegin()->first; }
+  // Both ends see the connection fail, and the frames on their way are lost.
+  void reset(PeerId peer);
+
+  std::vector<PeerId> connections() const;
+  PeerId newest_connection() const { return links_.rbegin()->first; }
 
   // May change each frame that this process sends, or return false to lose it.
   std::function<bool(Frame&)> tamper;
 
  private:
-  void receive(PeerId peer, Function<void()> event);
+  struct Link {
+    SimNetwork* remote = nullptr;  // Null once the other end has closed.
+    Instant last_arrival;
+  };
+
+  void receive(PeerId peer, const std::string& from, Task event);
+  Task closing(PeerId peer, const char* why);
 
   SimSwitch& fabric_;
   SimLoop& loop_;
   std::string address_;
   Observer* observer_ = nullptr;
-  std::map<PeerId, SimNetwork*> remotes_;  // Null once the other end has closed.
+  std::map<PeerId, Link> links_;
 };
 
 }  // namespace kvsafe

@@ -43,7 +43,7 @@ class TestPool::DeviceMemory final : public Memory {
   std::unique_ptr<Memory> host_ = make_host_memory();
 };
 
-TestPool::TestPool(const PoolSpec& spec, std::string owner) {
+TestPool::TestPool(const PoolSpec& spec, std::string owner, std::unique_ptr<Memory> memory) {
   exported_ = toy::layout_of(spec.planes, spec.page_tokens);
   exported_.block_tokens = spec.block_tokens;
   layout_ = Layout::parse(&exported_, spec.pool_tokens).value();
@@ -58,7 +58,6 @@ TestPool::TestPool(const PoolSpec& spec, std::string owner) {
   exported_.planes = exported_planes_.data();
 
   Layout adopted = layout_;
-  std::unique_ptr<Memory> memory = make_host_memory();
   if (spec.on_device) {
     adopted.place_at(map(PROT_NONE));
     memory = std::make_unique<DeviceMemory>(layout_, device_work_);

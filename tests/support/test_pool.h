@@ -26,7 +26,8 @@ struct PoolSpec {
 // A pool in which every slot starts as NaN bits.
 class TestPool {
  public:
-  explicit TestPool(const PoolSpec& spec = {}, std::string owner = "test");
+  explicit TestPool(const PoolSpec& spec = {}, std::string owner = "test",
+                    std::unique_ptr<Memory> memory = make_host_memory());
 
   Pool& operator*() const { return *pool_; }
   Pool* operator->() const { return pool_.get(); }

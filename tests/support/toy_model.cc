@@ -1,5 +1,6 @@
 #include "tests/support/toy_model.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstring>
 
@@ -31,6 +32,14 @@ uint64_t load(const std::byte* address) {
   return word;
 }
 
+std::array<float, kVocabSize> logits_of(uint64_t state) {
+  std::array<float, kVocabSize> logits{};
+  for (uint64_t token = 0; token < kVocabSize; ++token) {
+    logits[token] = static_cast<float>(mix(state, token) >> 40) / (1 << 22);
+  }
+  return logits;
+}
+
 void run_sequence(const kvsafe_layout& layout, const kvsafe_sequence& sequence,
                   const Flaws& flaws) {
   const uint64_t end = sequence.first_position + sequence.token_count;
@@ -48,9 +57,7 @@ void run_sequence(const kvsafe_layout& layout, const kvsafe_sequence& sequence,
        ++position) {
     for_each_word(layout, sequence, position, [&](std::byte* address) { state += load(address); });
   }
-  for (uint64_t token = 0; sequence.logits && token < kVocabSize; ++token) {
-    sequence.logits[token] = static_cast<float>(mix(state, token) >> 40) / (1 << 22);
-  }
+  if (sequence.logits) std::ranges::copy(logits_of(state), sequence.logits);
 }
 
 }  // namespace
@@ -81,6 +88,12 @@ void run_step(const kvsafe_layout& layout, const kvsafe_step& step, const Flaws&
     run_sequence(layout, step.sequences[index], flaws);
   }
 }
+
+void Alone::feed(uint32_t token) {
+  for (uint64_t word = 0; word < word_count_; ++word) state_ = mix(state_, mix(state_, token));
+}
+
+std::array<float, kVocabSize> Alone::logits() const { return logits_of(state_); }
 
 std::vector<uint32_t> prompt(uint64_t token_count, uint32_t seed) {
   std::vector<uint32_t> tokens(token_count);

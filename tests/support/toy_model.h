@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -30,6 +31,19 @@ inline constexpr Flaws kSound{.reads_tail = false};
 
 // `layout` has its bases and strides filled in.
 void run_step(const kvsafe_layout& layout, const kvsafe_step& step, const Flaws& flaws = {});
+
+// The same model with no pages and no library, as an oracle.
+class Alone {
+ public:
+  explicit Alone(uint64_t token_bytes = kTokenBytes) : word_count_(token_bytes / 8) {}
+
+  void feed(uint32_t token);
+  std::array<float, kVocabSize> logits() const;
+
+ private:
+  uint64_t word_count_;
+  uint64_t state_ = 0;
+};
 
 std::vector<uint32_t> prompt(uint64_t token_count, uint32_t seed = 0);
 

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+
+#include "runner/runner.h"
+#include "tests/sim/page_checker.h"
+#include "tests/support/test_pool.h"
+
+namespace kvsafe::sim {
+
+// A process's accelerator: the toy model's kernels, and the copies in and out of its pool. Each
+// piece of work touches its pages at the last moment, and they land in any order.
+class Device final : public Runner {
+ public:
+  Device(Run& run, SimLoop& loop, const PoolSpec& spec, const char* owner, const toy::Flaws& flaws);
+
+  void submit(const kvsafe_step& step, Completion<> done) override;
+
+  const TestPool& pool() const { return pool_; }
+  void audit() const { checker_.audit(); }
+
+ private:
+  class Copies;
+
+  Duration delay(Duration usual, Fault lateness);
+  Status run_step(const kvsafe_step& step);
+  void misdirect(const kvsafe_sequence& sequence);
+
+  Run& run_;
+  SimLoop& loop_;
+  const toy::Flaws flaws_;
+  TestPool pool_;
+  PageChecker checker_;
+};
+
+}  // namespace kvsafe::sim

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/result.h"
+
+namespace kvsafe::sim {
+
+enum class Fault {
+  kCancel,
+  kDeadline,
+  kLateStep,
+  kFailedStep,
+  kFailedSequence,
+  kUnwrittenLogits,
+  kWrongTable,
+  kLateCopy,
+  kFailedCopy,
+  kLostWrite,
+  kLateFrame,
+  kFlippedBit,
+  kShortChunk,
+  kStaleChunk,
+  kLostChunk,
+  kEarlySuccess,
+  kGarbledFrame,
+  kReset,
+  kPartition,
+  kFreeze,
+  kCrash,
+  kPowerLoss,
+  kShutdown,
+  kWrongModel,
+  kClockJump,
+  kFailedAllocation,
+};
+
+// The errors that a fault may cause. Any other is a violation.
+enum class Harm {
+  kNone,        // Or only to the request that asked for it, which its checker knows.
+  kOneRequest,  // Each strike may fail one request, with `code`.
+  kOutage,      // While it lasts, requests may time out or lose a peer, or fail with `code`.
+  kAnything,    // While it lasts, a peer may say anything. Output must still be exact.
+};
+
+struct FaultKind {
+  const char* name;
+  uint64_t least_gap;  // At its worst, it strikes once in so many chances.
+  Harm harm;
+  Code code = Code::kOk;
+};
+
+// In the order of Fault.
+inline constexpr auto kFaultKinds = std::to_array<FaultKind>({
+    // A chance is a request.
+    {"cancel", 2, Harm::kNone},
+    {"deadline", 2, Harm::kNone},
+    // A step.
+    {"late step", 60, Harm::kOutage},
+    {"failed step", 40, Harm::kOneRequest, Code::kRunner},
+    {"failed sequence", 20, Harm::kOneRequest, Code::kRunner},
+    {"unwritten logits", 20, Harm::kOneRequest, Code::kRunner},
+    {"wrong block table", 10, Harm::kOneRequest, Code::kOwnership},
+    // A copy or a digest.
+    {"late copy", 20, Harm::kOutage},
+    {"failed copy", 40, Harm::kOneRequest, Code::kIo},
+    {"lost write", 10, Harm::kOneRequest, Code::kIntegrity},
+    // A frame that it can apply to.
+    {"late frame", 200, Harm::kOutage},
+    {"flipped bit", 10, Harm::kOneRequest, Code::kIntegrity},
+    {"short chunk", 10, Harm::kOneRequest, Code::kIntegrity},
+    {"another's chunk", 10, Harm::kOneRequest, Code::kIntegrity},
+    {"lost chunk", 200, Harm::kOutage},
+    {"early success", 10, Harm::kOneRequest, Code::kIntegrity},
+    {"garbled frame", 500, Harm::kAnything},
+    // A request.
+    {"connection reset", 20, Harm::kOutage},
+    {"partition", 30, Harm::kOutage},
+    {"frozen process", 30, Harm::kOutage},
+    {"crash and restart", 30, Harm::kOutage},
+    {"power loss", 60, Harm::kOutage},
+    {"drain and restart", 60, Harm::kOutage, Code::kShuttingDown},
+    {"wrong model", 100, Harm::kOutage, Code::kMismatch},
+    {"clock jump", 30, Harm::kNone},
+    {"failed allocation", 20, Harm::kOutage, Code::kInternal},
+});
+static_assert(kFaultKinds.size() == static_cast<size_t>(Fault::kFailedAllocation) + 1);
+
+inline const FaultKind& kind_of(Fault fault) { return kFaultKinds[static_cast<size_t>(fault)]; }
+
+}  // namespace kvsafe::sim

@@ -1,0 +1,85 @@
+#include "tests/sim/page_checker.h"
+
+#include <algorithm>
+
+namespace kvsafe::sim {
+namespace {
+
+constexpr const char* kChecker = "page";
+
+}  // namespace
+
+PageChecker::Touches PageChecker::begin(const kvsafe_step& step) const {
+  const Layout& layout = pool_.layout();
+  Touches touches;
+  for (const kvsafe_sequence& sequence : std::span(step.sequences, step.sequence_count)) {
+    const uint64_t end = sequence.first_position + sequence.token_count;
+    if (end > pool_.limits().max_positions() || end > sequence.page_count * layout.page_tokens()) {
+      run_.violation(kChecker, "a step reaches position {} with {} pages", end,
+                     sequence.page_count);
+    }
+    const size_t first = touches.size();
+    for (size_t group = 0; group < layout.groups().size(); ++group) {
+      for (uint64_t ordinal = 0; ordinal < sequence.page_count; ++ordinal) {
+        touch(group, PageIndex{sequence.page_tables[group][ordinal]}, ordinal, first, touches);
+      }
+    }
+  }
+  std::vector<bool> taken(layout.groups().size() * layout.page_count());
+  for (const auto& [group, page, owner] : touches) {
+    auto is_taken = taken[group * layout.page_count() + static_cast<size_t>(page)];
+    if (is_taken) run_.violation(kChecker, "page {} is in a step twice", static_cast<size_t>(page));
+    is_taken = true;
+  }
+  return touches;
+}
+
+PageChecker::Touches PageChecker::begin(const Slots& slots) const {
+  Touches touches;
+  for (size_t group = 0; group < slots.pages.size(); ++group) {
+    uint64_t ordinal = slots.region.positions.begin / pool_.layout().page_tokens();
+    for (const PageIndex page : slots.pages[group]) touch(group, page, ordinal++, 0, touches);
+  }
+  return touches;
+}
+
+// The touches from `first` on are for one request.
+void PageChecker::touch(size_t group, PageIndex page, uint64_t ordinal, size_t first,
+                        Touches& touches) const {
+  const Tag tag = pool_.tag_of(group, page);
+  touches.push_back({group, page, tag.owner});
+  if (tag.owner == Owner::kNobody || tag.owner != touches[first].owner || tag.ordinal != ordinal) {
+    run_.violation(kChecker, "page {} is used as entry {} of owner {}, but is entry {} of owner {}",
+                   static_cast<size_t>(page), ordinal, static_cast<uint64_t>(touches[first].owner),
+                   tag.ordinal, static_cast<uint64_t>(tag.owner));
+  }
+}
+
+void PageChecker::land(const Touches& touches) const {
+  for (const auto& [group, page, owner] : touches) {
+    if (const Owner now = pool_.tag_of(group, page).owner; now != owner) {
+      run_.violation(kChecker, "page {} passed from owner {} to {} under a kernel or a copy",
+                     static_cast<size_t>(page), static_cast<uint64_t>(owner),
+                     static_cast<uint64_t>(now));
+    }
+  }
+}
+
+void PageChecker::audit() const {
+  if (const Status audited = pool_.audit(); !audited) {
+    run_.violation(kChecker, "{}", audited.error().message);
+  }
+  uint64_t owned_count = 0;
+  for (size_t group = 0; group < pool_.layout().groups().size(); ++group) {
+    for (uint32_t page = 0; page < pool_.layout().page_count(); ++page) {
+      owned_count += pool_.tag_of(group, PageIndex{page}).owner != Owner::kNobody;
+    }
+  }
+  if (const PageCounts counts = pool_.counts();
+      counts.in_use != owned_count || counts.quarantined > owned_count) {
+    run_.violation(kChecker, "{} pages have an owner, but {} count as in use and {} as quarantined",
+                   owned_count, counts.in_use, counts.quarantined);
+  }
+}
+
+}  // namespace kvsafe::sim

@@ -1,0 +1,58 @@
+#include "tests/sim/preflight_watch.h"
+
+namespace kvsafe::sim {
+namespace {
+
+constexpr const char* kChecker = "preflight";
+
+}  // namespace
+
+void PreflightWatch::start(Run& run, OpenWatches& open, const Blueprint& deployment, Process& node,
+                           std::optional<Duration> cancel_delay) {
+  ++run.totals.preflights;
+  node.has_run_preflight = true;
+  std::unique_ptr<PreflightWatch> watch(new PreflightWatch(run, open, deployment, node));
+  run.trace("request {} to {}: a preflight", watch->number_, node.blueprint().address);
+  if (cancel_delay) watch->cancel_after(*cancel_delay);
+  node.post([&node, watch = std::move(watch)](Machine& machine) mutable {
+    PreflightWatch& started = *watch;
+    started.preflight_ = Preflight::start(
+                             machine.decode(), PrefillId::kAny,
+                             [&node] { return node.new_request_id(); }, std::move(watch))
+                             .value();
+  });
+}
+
+// A page of one slot has no tail to read.
+PreflightWatch::PreflightWatch(Run& run, OpenWatches& open, const Blueprint& deployment,
+                               Process& node)
+    : Watch(run, open, node),
+      has_sound_runner_(!deployment.flaws.reads_tail || node.blueprint().pool.page_tokens == 1) {
+  const uint64_t context = node.blueprint().pool.context_tokens;
+  is_sound_ = has_sound_runner_ && node.blueprint().max_positions() == context;
+  for (const NodeBlueprint& prefill : deployment.prefills) {
+    is_sound_ &= prefill.max_positions() >= context;
+  }
+}
+
+void PreflightWatch::on_check(Preflight::Check check) {
+  if (!check_is_open() || check.seen) return;
+  const std::string& message = check.seen.error().message;
+  run_.trace("request {} fails {}: {}", number_, check.name, message);
+  if (has_sound_runner_ && message.find("held before") != std::string::npos) {
+    run_.violation(kChecker, "request {} blames a sound runner: {}", number_, message);
+  }
+}
+
+void PreflightWatch::on_end(const Status& result) {
+  if (!close()) return;
+  run_.record(number_);
+  if (result && !is_sound_) {
+    run_.violation(kChecker, "request {} passed an unsound deployment", number_);
+  } else if (!result && is_sound_ && !run_.is_busy()) {
+    run_.violation(kChecker, "request {} failed a sound deployment: {}", number_,
+                   result.error().message);
+  }
+}
+
+}  // namespace kvsafe::sim

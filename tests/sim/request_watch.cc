@@ -1,0 +1,160 @@
+#include "tests/sim/request_watch.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace kvsafe::sim {
+
+void RequestWatch::submit(Run& run, OpenWatches& open, const Blueprint& deployment, Process& node,
+                          Prompt prompt, const GenerateOptions& options,
+                          std::optional<Duration> cancel_delay) {
+  ++run.totals.requests;
+  std::unique_ptr<RequestWatch> watch(
+      new RequestWatch(run, open, deployment, node, prompt, options));
+  run.trace("request {} to {}: {} tokens of tenant \"{}\", for up to {}, by prefill {}",
+            watch->number_, node.blueprint().address, prompt.tokens.size(), prompt.scope.tenant,
+            options.max_tokens, static_cast<int32_t>(options.prefill));
+  if (cancel_delay) watch->cancel_after(*cancel_delay);
+  node.post([prompt = std::move(prompt), watch = std::move(watch)](Machine& machine) mutable {
+    const RequestId id = watch->id_;
+    const GenerateOptions given = watch->options_;
+    machine.decode().submit(id, std::move(prompt), given, std::move(watch));
+  });
+}
+
+RequestWatch::RequestWatch(Run& run, OpenWatches& open, const Blueprint& deployment, Process& node,
+                           const Prompt& prompt, const GenerateOptions& options)
+    : Watch(run, open, node),
+      id_(node.new_request_id()),
+      options_(options),
+      prompt_tokens_(prompt.tokens.size()),
+      is_valid_(!prompt.tokens.empty() && std::ranges::max(prompt.tokens) < toy::kVocabSize),
+      fits_some_route_(prompt_tokens_ <= node.blueprint().max_positions()),
+      fits_every_route_(fits_some_route_),
+      oracle_(deployment.token_bytes),
+      sampler_(options.temperature, options.seed) {
+  for (const Token token : prompt.tokens) oracle_.feed(token);
+  if (options.prefill == PrefillId::kLocal) return;
+
+  std::span prefills = deployment.prefills;
+  if (options.prefill != PrefillId::kAny) {
+    prefills = prefills.subspan(static_cast<size_t>(options.prefill) - 1, 1);
+  }
+  const auto fits = [&](const NodeBlueprint& of) { return prompt_tokens_ <= of.max_positions(); };
+  fits_some_route_ &= std::ranges::any_of(prefills, fits);
+  fits_every_route_ &= std::ranges::all_of(prefills, fits);
+  remote_bytes_ = (prompt_tokens_ - 1) * deployment.token_bytes;
+}
+
+RequestWatch::~RequestWatch() {
+  if (has_ended()) return;
+  if (node_.is_being_killed()) {
+    ++run_.totals.lost;
+  } else {
+    count(was_accepted_ ? State::kFailed : State::kRejected,
+          node_.has_starved() ? Code::kInternal : Code::kShuttingDown);
+  }
+}
+
+void RequestWatch::on_accepted() {
+  if (!check_is_open()) return;
+  if (std::exchange(was_accepted_, true)) {
+    run_.violation("end state", "request {} was accepted twice", number_);
+  }
+  if (!is_valid_ || (!fits_some_route_ && !run_.excuses_anything(began_))) {
+    run_.violation("admission", "request {} of {} tokens was accepted", number_, prompt_tokens_);
+  }
+}
+
+void RequestWatch::on_progress(uint64_t done, uint64_t total) {
+  if (!check_is_open()) return;
+  if (!was_accepted_ || total != prompt_tokens_ || done > total || done < progress_) {
+    run_.violation("output", "request {} of {} tokens went from {} to {} of {}", number_,
+                   prompt_tokens_, progress_, done, total);
+  }
+  progress_ = done;
+}
+
+Status RequestWatch::on_token(Token token, float logprob, std::span<const float> logits) {
+  const Shelter shelter;
+  if (!check_is_open()) return {};
+  const auto exact = oracle_.logits();
+  const Sample sample = sampler_.next(exact).value();
+  if (!was_accepted_ || due_finish_) {
+    run_.violation("output", "request {} got token {} out of turn", number_, token_count_);
+  } else if (!std::ranges::equal(std::as_bytes(logits), std::as_bytes(std::span(exact))) ||
+             token != sample.token || logprob != sample.logprob) {
+    run_.violation("output", "token {} of request {} is not exact", token_count_, number_);
+  }
+  ++run_.totals.tokens;
+  oracle_.feed(token);
+  ++token_count_;
+
+  const NodeBlueprint& node = node_.blueprint();
+  if (!options_.ignore_eos && std::ranges::count(node.serving.stop_tokens, token) > 0) {
+    due_finish_ = Code::kStop;
+  } else if (token_count_ == options_.max_tokens ||
+             prompt_tokens_ + token_count_ > node.max_positions()) {
+    due_finish_ = Code::kLength;
+  }
+  return {};
+}
+
+void RequestWatch::on_end(const Outcome& outcome) {
+  if (!close()) return;
+  run_.trace("request {} is {} after {} tokens: {}: {}", number_, name_of(outcome.state),
+             token_count_, name_of(outcome.reason), outcome.message);
+  count(outcome.state, outcome.reason);
+  if (outcome.state == State::kFinished) return check_finished(outcome);
+
+  const State due = outcome.reason == Code::kCancelled ? State::kCancelled
+                    : was_accepted_                    ? State::kFailed
+                                                       : State::kRejected;
+  if (outcome.state != due || outcome.reason < Code::kInvalidArgument || outcome.message.empty()) {
+    run_.violation("end state", "request {} should be {}, but is {}: {}: {}", number_, name_of(due),
+                   name_of(outcome.state), name_of(outcome.reason), outcome.message);
+  } else if (!has_cause(outcome) && !run_.excuses(outcome.reason, began_)) {
+    run_.violation("blame", "nothing accounts for request {} being {}: {}: {}", number_,
+                   name_of(outcome.state), name_of(outcome.reason), outcome.message);
+  }
+}
+
+void RequestWatch::check_finished(const Outcome& outcome) const {
+  if (outcome.reason != due_finish_) {
+    run_.violation("output", "request {} finished with {} after {} tokens", number_,
+                   name_of(outcome.reason), token_count_);
+  } else if (outcome.kv_bytes_verified != remote_bytes_) {
+    run_.violation("output", "request {} finished with {} of {} bytes verified", number_,
+                   outcome.kv_bytes_verified, remote_bytes_);
+  }
+}
+
+bool RequestWatch::has_cause(const Outcome& outcome) const {
+  switch (outcome.reason) {
+    case Code::kCancelled:
+      return was_cancelled_;
+    case Code::kDeadline:
+      if (!options_.timeout || run_.now() < began_ + *options_.timeout) return false;
+      run_.struck(Fault::kDeadline);
+      return true;
+    case Code::kInvalidPrompt:
+      return !is_valid_;
+    case Code::kContextExceeded:
+    case Code::kPoolTooSmall:
+      // One prefill node's refusal is the answer only if no other would have taken it.
+      return !was_accepted_ && !fits_every_route_ &&
+             (!fits_some_route_ || run_.excuses(Code::kMismatch, began_));
+    case Code::kOverloaded:
+      return !was_accepted_ && run_.is_busy();
+    default:
+      return false;
+  }
+}
+
+void RequestWatch::count(State state, Code reason) {
+  ++run_.totals.ended_as(state, reason);
+  run_.record(number_ << 16 | static_cast<uint64_t>(reason) << 8 | token_count_);
+  ++node_.heard.at(static_cast<size_t>(state));
+}
+
+}  // namespace kvsafe::sim

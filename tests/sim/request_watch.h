@@ -1,0 +1,48 @@
+#pragma once
+
+#include "decode/sampler.h"
+#include "tests/sim/watch.h"
+
+namespace kvsafe::sim {
+
+// Judges each event of one request by an oracle that has no pages. A reply is exact, or an error
+// after an exact prefix; and an error needs a cause, in the request itself or in a fault.
+class RequestWatch final : public Watch, public Recipient {
+ public:
+  // Submits the request, which owns the watch.
+  static void submit(Run& run, OpenWatches& open, const Blueprint& deployment, Process& node,
+                     Prompt prompt, const GenerateOptions& options,
+                     std::optional<Duration> cancel_delay = {});
+  ~RequestWatch() override;
+
+  void on_accepted() override;
+  void on_progress(uint64_t done, uint64_t total) override;
+  Status on_token(Token token, float logprob, std::span<const float> logits) override;
+  void on_end(const Outcome& outcome) override;
+
+ private:
+  RequestWatch(Run& run, OpenWatches& open, const Blueprint& deployment, Process& node,
+               const Prompt& prompt, const GenerateOptions& options);
+
+  void cancel(Machine& machine) override { machine.decode().cancel(id_); }
+  void check_finished(const Outcome& outcome) const;
+  bool has_cause(const Outcome& outcome) const;
+  void count(State state, Code reason);
+
+  const RequestId id_;
+  const GenerateOptions options_;
+  const uint64_t prompt_tokens_;
+  uint64_t remote_bytes_ = 0;
+  bool is_valid_;
+  bool fits_some_route_;  // The decode node, with a prefill node that the request may use.
+  bool fits_every_route_;
+
+  toy::Alone oracle_;
+  Sampler sampler_;
+  bool was_accepted_ = false;
+  uint64_t progress_ = 0;
+  uint64_t token_count_ = 0;
+  std::optional<Code> due_finish_;  // Once the reply is whole.
+};
+
+}  // namespace kvsafe::sim

@@ -1,0 +1,166 @@
+#include "tests/sim/simulation.h"
+
+#include "tests/sim/datacentre.h"
+#include "tests/sim/preflight_watch.h"
+#include "tests/sim/request_watch.h"
+
+namespace kvsafe::sim {
+namespace {
+
+constexpr std::chrono::minutes kPatience{5};
+// Far more than any run needs, so that a loop in which no time passes is caught too.
+constexpr uint64_t kMaxTasks = 20'000'000;
+// What may differ between two moments of rest: used tickets that have yet to expire, and the like.
+constexpr int64_t kSpareAllocations = 32;
+
+// A run is calm, then stormy, then calm again; in each calm, every route must work.
+class Simulation {
+ public:
+  explicit Simulation(Run& run) : run_(run), random_(run.random) {}
+
+  void play() {
+    const int64_t blocks_before = check_calm();
+    storm();
+    if (run_.violation()) return;
+    datacentre_.expire_tickets();
+    const int64_t blocks_after = check_calm();
+    if (blocks_after > blocks_before + kSpareAllocations) {
+      run_.violation("leak", "the idle nodes hold {} more blocks of memory than before the storm",
+                     blocks_after - blocks_before);
+    }
+  }
+
+ private:
+  void storm() {
+    run_.set_phase(Run::Phase::kStorm);
+    for (uint64_t left = blueprint_.request_count; left > 0 && !run_.violation();) {
+      uint64_t burst = std::min(left, random_.one_in(50) ? random_.between(2, 20) : 1);
+      for (left -= burst; burst > 0; --burst) {
+        arrive();
+        datacentre_.tempt_fate();
+      }
+      if (random_.one_in(20)) datacentre_.audit();
+      run_until([] { return false; }, random_.up_to(blueprint_.request_gap));
+    }
+    run_.set_phase(Run::Phase::kClearing);
+    datacentre_.stop_starving();
+    await_all();
+    rest();
+    run_.set_phase(Run::Phase::kCalm);
+  }
+
+  void arrive() {
+    Process* node = datacentre_.decode(random_.below(blueprint_.decodes.size()));
+    if (!node) return;
+    std::optional<Duration> cancel_delay;
+    if (run_.chance_of(Fault::kCancel)) cancel_delay = random_.scale(Duration(200ms));
+    if (random_.one_in(400)) {
+      return PreflightWatch::start(run_, open_, blueprint_, *node, cancel_delay);
+    }
+
+    Prompt prompt = draw_prompt(draw_length(node->blueprint()));
+    if (!prompt.tokens.empty() && random_.one_in(100)) {
+      random_.among(prompt.tokens) = toy::kVocabSize;
+    }
+    GenerateOptions options{.max_tokens = random_.one_in(30) ? UINT64_MAX : 1 + random_.scale(12),
+                            .temperature = random_.pick({0.0F, 0.0F, 1.0F}),
+                            .seed = random_.any(),
+                            .ignore_eos = random_.one_in(2)};
+    if (random_.one_in(2)) options.prefill = route(random_.below(blueprint_.prefills.size() + 1));
+    if (run_.chance_of(Fault::kDeadline)) options.timeout = random_.scale(Duration(200ms));
+    RequestWatch::submit(run_, open_, blueprint_, *node, std::move(prompt), options, cancel_delay);
+  }
+
+  // Half of the lengths are within one of some limit.
+  uint64_t draw_length(const NodeBlueprint& decode) {
+    if (random_.one_in(2)) return random_.between(1, decode.max_positions());
+    const NodeBlueprint& node = random_.one_in(2) ? decode : random_.among(blueprint_.prefills);
+    const uint64_t multiple = random_.between(1, 3);
+    const uint64_t limit =
+        random_.pick({uint64_t{1}, node.pool.context_tokens, node.max_positions(),
+                      multiple * node.pool.block_tokens + 1, multiple * node.pool.page_tokens,
+                      multiple * node.pool.page_tokens + 1,
+                      std::min(node.serving.chunk_tokens, node.max_positions()) + 1});
+    return limit - 1 + random_.below(3);
+  }
+
+  // From few tenants and few texts, so that requests often differ in only one of the two.
+  Prompt draw_prompt(uint64_t length) {
+    return {{.tenant = random_.pick({"", "alice", "bob", "carol"})},
+            toy::prompt(length, static_cast<uint32_t>(random_.scale(1000)))};
+  }
+
+  static PrefillId route(uint64_t number) {
+    return number == 0 ? PrefillId::kLocal : static_cast<PrefillId>(number);
+  }
+
+  // On each route, the longest prompt must finish and the next must be rejected: with no fault to
+  // blame, the watches allow nothing else. Returns the blocks of memory then in use.
+  int64_t check_calm() {
+    for (size_t index = 0; index < blueprint_.decodes.size() && !run_.violation(); ++index) {
+      Process& node = *datacentre_.decode(index);
+      for (uint64_t number = 0; number <= blueprint_.prefills.size(); ++number) {
+        uint64_t limit = node.blueprint().max_positions();
+        if (number > 0) limit = std::min(limit, blueprint_.prefills[number - 1].max_positions());
+        for (const uint64_t length : {limit, limit + 1}) {
+          RequestWatch::submit(run_, open_, blueprint_, node, draw_prompt(length),
+                               {.max_tokens = 2, .prefill = route(number)});
+          await_all();
+        }
+      }
+    }
+    rest();
+    const int64_t blocks = live_allocation_count();
+    if (random_.one_in(4) && !run_.violation()) {
+      PreflightWatch::start(run_, open_, blueprint_, *datacentre_.decode(0));
+      await_all();
+    }
+    return blocks;
+  }
+
+  void await_all() {
+    if (!run_until([&] { return open_.empty(); }, kPatience)) {
+      run_.violation("progress", "request {} and {} more have not ended, long after the last fault",
+                     open_.begin()->first, open_.size() - 1);
+    }
+  }
+
+  // Unless a fault is still in play, this is too short for a timeout to clean anything up.
+  void rest() {
+    run_until([] { return false; }, std::max<Duration>(run_.calm_at() - run_.now(), {}) + 20ms);
+    if (!run_.violation()) datacentre_.check_at_rest();
+  }
+
+  bool run_until(const std::function<bool()>& done, Duration limit) {
+    return run_.clock.run_until(
+        [&] {
+          if (run_.totals.tasks > kMaxTasks) run_.violation("progress", "the tasks never end");
+          return run_.violation() || done();
+        },
+        limit);
+  }
+
+  Run& run_;
+  Random& random_;
+  const Blueprint blueprint_ = Blueprint::draw(run_);
+  OpenWatches open_;
+  Datacentre datacentre_{run_, blueprint_};
+};
+
+}  // namespace
+
+std::optional<std::string> simulate(uint64_t seed, bool traced, Totals& totals) {
+  const int64_t blocks_before = live_allocation_count();
+  {
+    Run run(seed, traced);
+    Simulation(run).play();
+    run.totals.virtual_ms = to_ms(run.now().time_since_epoch());
+    totals.add(run.totals);
+    if (run.violation()) return run.violation();
+  }
+  const int64_t leaked = live_allocation_count() - blocks_before;
+  if (leaked == 0) return std::nullopt;
+  return fmt::format("the leak checker: {} blocks of memory outlive every node", leaked);
+}
+
+}  // namespace kvsafe::sim

@@ -1,0 +1,46 @@
+#include "tests/sim/watch.h"
+
+namespace kvsafe::sim {
+namespace {
+
+constexpr const char* kChecker = "end state";
+
+}  // namespace
+
+Watch::Watch(Run& run, OpenWatches& open, Process& node)
+    : run_(run),
+      node_(node),
+      number_(run.totals.requests + run.totals.preflights),
+      began_(run.now()),
+      open_(open) {
+  open_.emplace(number_, this);
+}
+
+// A node that stops drops what it could not end, and the host's queue then posts the end for it.
+Watch::~Watch() {
+  if (open_.erase(number_) > 0 && !node_.is_being_killed() && !node_.has_stopped()) {
+    run_.violation(kChecker, "request {} was dropped without an end state", number_);
+  }
+}
+
+void Watch::cancel_after(Duration delay) {
+  run_.after(delay, [&run = run_, &open = open_, number = number_] {
+    if (!open.contains(number)) return;
+    open.at(number)->node_.post([&run, &open, number](Machine& machine) {
+      if (!open.contains(number)) return;
+      run.struck(Fault::kCancel);
+      open.at(number)->was_cancelled_ = true;
+      open.at(number)->cancel(machine);
+      if (open.contains(number)) run.violation(kChecker, "request {} outlived a cancel", number);
+    });
+  });
+}
+
+bool Watch::check_is_open() const {
+  if (has_ended()) run_.violation(kChecker, "request {} had an event after its end", number_);
+  return !has_ended();
+}
+
+bool Watch::close() { return check_is_open() && open_.erase(number_) > 0; }
+
+}  // namespace kvsafe::sim
