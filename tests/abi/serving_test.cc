@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cfenv>
@@ -171,6 +172,19 @@ TEST_F(Serving, ReleasingANodeEndsItsRequestsAndReleasesItsRunnerOnce) {
   EXPECT_TRUE(failed(kvsafe_step_complete(step, nullptr, &error), KVSAFE_E_INVALID_HANDLE));
   ok(kvsafe_request_cancel(request, &error));
   ok(kvsafe_request_release(request, &error));
+}
+
+TEST_F(Serving, StepOfARunnerWithNoReleaseKeepsItsPagesAfterItsNodeHasGone) {
+  std::promise<kvsafe_step_id> submitted;
+  decode_runner.on_submit = [&](const kvsafe_step& step) { submitted.set_value(step.id); };
+  decode_runner.table.release = nullptr;
+  const kvsafe_node decode = start_decode();
+  void* const pages = decode_runner.setup->layout->planes[0].base;
+  submit(decode, toy::prompt(5), 1);
+  const kvsafe_step_id step = submitted.get_future().get();
+  ok(kvsafe_node_release(decode, &error));
+  EXPECT_EQ(msync(pages, 1, MS_ASYNC), 0) << "the pool was unmapped";
+  ok(kvsafe_step_complete(step, nullptr, &error));
 }
 
 TEST_F(Serving, NodeReleasedWhileAnotherThreadSubmitsLosesNoRequest) {

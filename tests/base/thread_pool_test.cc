@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <chrono>
 #include <csignal>
 #include <fstream>
@@ -116,6 +117,13 @@ TEST(ThreadPool, AStalledWorkerThatHoldsNoTaskIsNotWaitedFor) {
   frozen = false;
   std::signal(SIGUSR1, previous);
   EXPECT_EQ(run_by_caller, 100);
+}
+
+TEST(ThreadPool, WorkersDoNotInheritTheCreatorsRoundingMode) {
+  std::fesetround(FE_UPWARD);
+  const auto pool = must(ThreadPool::create(2));
+  std::fesetround(FE_TONEAREST);
+  on_every_worker(*pool, [](size_t /*worker*/) { EXPECT_EQ(std::fegetround(), FE_TONEAREST); });
 }
 
 }  // namespace

@@ -165,6 +165,35 @@ TEST_F(Ending, KilledDecodeNodeFreesThePrefillNode) {
   EXPECT_EQ(prefill->stats().pages_in_use, 0U);
 }
 
+// No transfer exists yet, whose own end would tell the other node.
+TEST_F(Ending, RequestThatWaitsInThePrefillNodesLineEndsWithEitherHalf) {
+  prefill->kill();
+  clock.run_for(1s);
+  prefill = &start_prefill({.max_running = 1});
+  prefill->runner.step_time = 10s;
+  const auto submit_behind_another = [&]() -> const Reply& {
+    decode->submit(prompt_of(9), kFive);
+    const Reply& reply = decode->submit(prompt_of(9, 1), kFive);
+    clock.run_for(1s);
+    EXPECT_EQ(prefill->stats().requests_active, 2U);
+    return reply;
+  };
+  const Reply& told = submit_behind_another();
+  prefill->machine->scheduler().fail_all({Code::kRunner, "on fire"});
+  EXPECT_TRUE(ended_as(await(told), State::kFailed, Code::kRunner, {"on fire"}));
+
+  decode->machine->decode().cancel(submit_behind_another().id);
+  clock.run_for(SimNetwork::kLatency);
+  EXPECT_EQ(prefill->stats().requests_active, 1U);
+  clock.run_for(1min);
+
+  submit_behind_another();
+  decode->kill();
+  clock.run_for(SimNetwork::kLatency);
+  EXPECT_EQ(prefill->stats().requests_active, 0U);
+  clock.run_for(1min);
+}
+
 TEST_F(Ending, FrozenPrefillNodeIsGivenUpWithinThePeerTimeout) {
   const Reply& reply = submit_and_get_halfway();
   prefill->loop->set_frozen(true);
