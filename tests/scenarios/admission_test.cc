@@ -1,5 +1,7 @@
 // Requests that must not start, and requests that, once started, must finish.
 
+#include <fmt/format.h>
+
 #include "tests/support/cluster.h"
 
 namespace kvsafe {
@@ -49,6 +51,27 @@ TEST_F(Admitting, ShortNodesRefusalIsNotFinalWhileALongerNodeIsOutOfTouch) {
   const Reply& reply = decode.submit(prompt_of(43), kFour);
   await(reply);
   EXPECT_TRUE(is_exact(reply, prompt_of(43), kFour));
+}
+
+// `./dev mutate incident` reads what this records, with the guards taken away. The last token
+// starts a page, or else the rule that pages fill in order would be one more guard in the way.
+TEST_F(Admitting, OversizedPromptGetsNothingFromAPoolFullOfAnotherTenant) {
+  start_prefill({.pool = {.context_tokens = 64, .pool_tokens = 40}});
+  for (const auto& [name, secret] :
+       {std::pair("reply", 1), std::pair("same_secret", 1), std::pair("other_secret", 2)}) {
+    SimNode& decode = start_decode({.pool = {.context_tokens = 64, .pool_tokens = 64}});
+    const Reply& bob = decode.submit(prompt_of(64, secret, "bob"), {.prefill = PrefillId::kLocal});
+    ASSERT_EQ(await(bob).state, State::kFinished);
+
+    const Reply& alice = decode.submit(prompt_of(57), {.max_tokens = 8});
+    const Outcome& end = await(alice);
+    EXPECT_TRUE(ended_as(end, State::kRejected, Code::kPoolTooSmall));
+    EXPECT_TRUE(alice.tokens.empty());
+    RecordProperty(name, fmt::format("{}", fmt::join(alice.tokens, " ")));
+    RecordProperty("state", name_of(end.state));
+    RecordProperty("reason", name_of(end.reason));
+    RecordProperty("message", end.message);
+  }
 }
 
 TEST_F(Admitting, BadPromptsAreRejectedBeforeThePrefillNodeHearsOfThem) {
