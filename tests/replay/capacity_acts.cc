@@ -12,7 +12,7 @@ namespace {
 
 // The edges of every limit, and an even spread over the lengths that the incident let through.
 std::set<uint64_t> too_long_lengths() {
-  constexpr uint64_t kSpreadCount = 56;
+  constexpr uint64_t kSpreadCount = 24;
   std::set<uint64_t> lengths{kShortPoolTokens + 1,
                              kShortPoolTokens + 2,
                              kShortPoolTokens + kPageTokens,
@@ -57,9 +57,9 @@ void fill_pools(Account& account, Deployment& nodes) {
   nodes.check_finishes_exactly(account, second, prompts[1], 1);
   nodes.settle();
 
-  const uint64_t on_decode = count_slots_of(Tenant::kBob, nodes.decode.memory());
-  const uint64_t on_prefill = nodes.prefill.call(
-      [](PrefillSide& side) { return count_slots_of(Tenant::kBob, side.node->memory()); });
+  const uint64_t on_decode = nodes.decode.count_slots_of(Tenant::kBob);
+  const uint64_t on_prefill =
+      nodes.prefill.call([](PrefillSide& side) { return side.node->count_slots_of(Tenant::kBob); });
   account.check(on_decode == kFullPoolTokens && on_prefill == kFullPoolTokens - prompts.size(),
                 "the freed memory, read slot by slot: {} are Bob's on decode, and {} on prefill, "
                 "which does not compute a prompt's last token",

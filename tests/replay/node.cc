@@ -50,6 +50,14 @@ Totals Node::totals() const {
   return {stats, step_count_};
 }
 
+uint64_t Node::count_slots_of(Tenant tenant) const {
+  // A turn on the node's thread, on each side, orders these reads with its writes and the runner's.
+  totals();
+  const uint64_t count = replay::count_slots_of(tenant, memory_);
+  totals();
+  return count;
+}
+
 Pages Node::pages_of(const kvsafe_sequence& sequence) const {
   return {memory_.data(), sequence.page_tables[0]};
 }

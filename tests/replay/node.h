@@ -36,8 +36,8 @@ class Node {
   kvsafe_node_info info() const;
   Totals totals() const;
 
-  // The whole pool. Read it only while the node is idle.
-  std::span<const Slot> memory() const { return memory_; }
+  // Reads the whole pool, so the node must be idle.
+  uint64_t count_slots_of(Tenant tenant) const;
   Pages pages_of(const kvsafe_sequence& sequence) const;
 
   Valve& steps() { return steps_; }
