@@ -106,6 +106,15 @@ void Cluster::run_until(const std::function<bool()>& done) {
   if (!clock.run_until(done)) throw std::runtime_error("no progress in ten simulated minutes");
 }
 
+void Cluster::TearDown() {
+  // Hooks refer to the locals of a test that has returned.
+  for (SimNode& node : nodes_) {
+    node.runner.kernel = nullptr;
+    if (node.network) node.network->tamper = nullptr;
+  }
+  expect_at_rest();
+}
+
 // A second is far less than any timeout, so nothing here is cleaned up by one.
 void Cluster::expect_at_rest() {
   clock.run_for(1s);

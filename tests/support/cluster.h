@@ -94,7 +94,7 @@ class Cluster : public testing::Test {
 
   // Every request has ended once, and every page is back with no owner.
   void expect_at_rest();
-  void TearDown() override { expect_at_rest(); }
+  void TearDown() override;
 
   SimClock clock;
 
