@@ -54,9 +54,11 @@ std::vector<T> read_vector(const flatbuffers::Vector<T>& from) {
   return values;
 }
 
-// A peer's reason. It is always a failure, and fit to show to the host.
+// A peer's reason. It is always a failure, and fit to show to the host, who would take kInternal to
+// mean that its own node has stopped for good.
 inline Error read_error(int32_t code, const flatbuffers::String& message) {
-  return {failure_code(code, Code::kProtocol),
+  const Code reason = failure_code(code, Code::kProtocol);
+  return {reason == Code::kInternal ? Code::kPeerUnavailable : reason,
           utf8_repaired(utf8_prefix(message.string_view(), KVSAFE_MESSAGE_SIZE))};
 }
 

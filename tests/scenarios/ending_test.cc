@@ -223,6 +223,13 @@ TEST_F(Ending, IdleNodesStayConnected) {
   EXPECT_EQ(decode->log.size(), 1U);
 }
 
+TEST_F(Ending, BrokenPrefillNodeIsALostPeerAndWorthARetry) {
+  const Reply& reply = submit_and_get_halfway();
+  prefill->machine->stop({Code::kInternal, "a broken invariant"});
+  EXPECT_TRUE(ended_as(await(reply), State::kFailed, Code::kPeerUnavailable,
+                       {"prefill:1", "a broken invariant"}));
+}
+
 TEST_F(Ending, StoppedNodeEndsItsRequestsOnBothSidesAndRefusesMore) {
   const Reply& reply = submit_and_get_halfway();
   const Error broken{Code::kInternal, "a broken invariant"};
