@@ -22,7 +22,7 @@ constexpr const char* kUsage =
     R"(usage: simulate [--seed N] [--seeds N | --requests N] [--jobs N] [--trace]
 
   --seed N      the first seed (default: 1)
-  --seeds N     how many to run (default: 1 with --seed, and otherwise 200)
+  --seeds N     how many to run (default: 1 with --seed, and otherwise 2000)
   --requests N  instead, run seeds until they have made so many requests
   --jobs N      worker processes (default: one for each processor; at most 256)
   --trace       print every request, fault and line of the log, in one process
@@ -36,7 +36,7 @@ constexpr uint64_t kRequestsBetweenReports = 500'000;
 
 struct Options {
   uint64_t first_seed = 1;
-  uint64_t seed_count = 200;
+  uint64_t seed_count = 2000;
   uint64_t request_count = UINT64_MAX;
   uint64_t job_count = std::clamp<uint64_t>(std::thread::hardware_concurrency(), 1, kMaxJobs);
   bool traced = false;

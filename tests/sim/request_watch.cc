@@ -105,6 +105,10 @@ void RequestWatch::on_end(const Outcome& outcome) {
   run_.trace("request {} is {} after {} tokens: {}: {}", number_, name_of(outcome.state),
              token_count_, name_of(outcome.reason), outcome.message);
   count(outcome.state, outcome.reason);
+  if (options_.timeout && run_.now() > began_ + *options_.timeout &&
+      !run_.excuses(Code::kDeadline, began_)) {
+    run_.violation("progress", "request {} outlived its deadline", number_);
+  }
   if (outcome.state == State::kFinished) return check_finished(outcome);
 
   const State due = outcome.reason == Code::kCancelled ? State::kCancelled

@@ -31,7 +31,7 @@ void Run::struck(Fault fault, Duration duration, uint64_t request_count) {
 
   // One end gives a peer up, and the other may take as long again to notice.
   const Instant over = now() + duration + 2 * timeouts.peer + timeouts.transfer;
-  calm_at_ = std::max(calm_at_, over);
+  if (kind.harm >= Harm::kOutage) calm_at_ = std::max(calm_at_, over);
   if (kind.harm == Harm::kOneRequest) {
     spare_failures_[static_cast<size_t>(kind.code)] += request_count;
   } else if (kind.harm == Harm::kAnything) {

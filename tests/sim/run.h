@@ -39,7 +39,7 @@ class Run {
   void set_phase(Phase phase) { phase_ = phase; }
   // In a calm, there is one request at a time, and no excuse.
   bool is_busy() const { return phase_ != Phase::kCalm; }
-  // When the last fault so far is over, and every timeout that it started.
+  // When the last outage so far is over, and every timeout that it started.
   Instant calm_at() const { return calm_at_; }
 
   // Whether a fault accounts for this error in a request that began then. It may use the fault up.

@@ -8,6 +8,8 @@ namespace kvsafe::sim {
 namespace {
 
 constexpr std::chrono::minutes kPatience{5};
+// A few steps and frames, and too short for a timeout to clean anything up.
+constexpr std::chrono::milliseconds kSettling{20};
 // Far more than any run needs, so that a loop in which no time passes is caught too.
 constexpr uint64_t kMaxTasks = 20'000'000;
 // What may differ between two moments of rest: used tickets that have yet to expire, and the like.
@@ -40,6 +42,7 @@ class Simulation {
         datacentre_.tempt_fate();
       }
       if (random_.one_in(20)) datacentre_.audit();
+      if (random_.one_in(50)) pause();
       run_until([] { return false; }, random_.up_to(blueprint_.request_gap));
     }
     run_.set_phase(Run::Phase::kClearing);
@@ -47,6 +50,17 @@ class Simulation {
     await_all();
     rest();
     run_.set_phase(Run::Phase::kCalm);
+  }
+
+  // Once the hosts have heard every end, both halves of each request must be over within a step.
+  void pause() {
+    if (run_.now() < run_.calm_at()) return;
+    const Instant calm_at = run_.calm_at();
+    run_until([&] { return open_.empty() || run_.calm_at() != calm_at; }, kPatience);
+    run_until([] { return false; }, kSettling);
+    if (run_.calm_at() == calm_at && open_.empty() && !run_.violation()) {
+      datacentre_.check_at_rest();
+    }
   }
 
   void arrive() {
@@ -125,9 +139,9 @@ class Simulation {
     }
   }
 
-  // Unless a fault is still in play, this is too short for a timeout to clean anything up.
   void rest() {
-    run_until([] { return false; }, std::max<Duration>(run_.calm_at() - run_.now(), {}) + 20ms);
+    run_until([] { return false; },
+              std::max<Duration>(run_.calm_at() - run_.now(), {}) + kSettling);
     if (!run_.violation()) datacentre_.check_at_rest();
   }
 
