@@ -195,7 +195,7 @@ void Preflight::run_twice(Shape shape) {
                   "slots that were not written, skips writing some, or is not deterministic",
                   shape.prompt_tokens - 1 + (differing - first.logits.begin()));
     }
-    return fmt::format("{} positions give bit-identical logits on two fill patterns",
+    return fmt::format("the logits are bit-identical on two fill patterns, at a length of {}",
                        shape.prompt_tokens - 1 + first.logits.size());
   };
   run(shape, kFirstPattern, [=, this](Run first) {

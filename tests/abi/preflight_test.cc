@@ -61,7 +61,7 @@ TEST_F(PreflightTest, SoundDeploymentPassesByMovingTheWholeContextTwice) {
   EXPECT_THAT(run(start_both()), ElementsAre("decode_pool", "match", "prefill_pool",
                                              "partial_pages", "full_context", "one_more"));
   EXPECT_TRUE(ended_as(heard, KVSAFE_STATE_FINISHED, KVSAFE_OK));
-  EXPECT_THAT(checks[4].message, HasSubstr("256 positions"));
+  EXPECT_THAT(checks[4].message, HasSubstr("length of 256"));
   EXPECT_THAT(checks[5].message, HasSubstr("257 tokens"));
   EXPECT_EQ(stats_of(prefill).kv_bytes_sent_total, toy::kTokenBytes * 2 * (37 + 255));
 
