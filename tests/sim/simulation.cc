@@ -8,6 +8,8 @@ namespace kvsafe::sim {
 namespace {
 
 constexpr std::chrono::minutes kPatience{5};
+// Before a host cancels, or its deadline comes.
+constexpr Duration kLongestWait = 200ms;
 // A few steps and frames, and too short for a timeout to clean anything up.
 constexpr std::chrono::milliseconds kSettling{20};
 // Far more than any run needs, so that a loop in which no time passes is caught too.
@@ -24,6 +26,8 @@ class Simulation {
     const int64_t blocks_before = check_calm();
     storm();
     if (run_.violation()) return;
+    // Neither cancels that are still due nor used tickets are leaks.
+    run_until([] { return false; }, 2 * kLongestWait);
     datacentre_.expire_tickets();
     const int64_t blocks_after = check_calm();
     if (blocks_after > blocks_before + kSpareAllocations) {
@@ -67,7 +71,7 @@ class Simulation {
     Process* node = datacentre_.decode(random_.below(blueprint_.decodes.size()));
     if (!node) return;
     std::optional<Duration> cancel_delay;
-    if (run_.chance_of(Fault::kCancel)) cancel_delay = random_.scale(Duration(200ms));
+    if (run_.chance_of(Fault::kCancel)) cancel_delay = random_.scale(kLongestWait);
     if (random_.one_in(400)) {
       return PreflightWatch::start(run_, open_, blueprint_, *node, cancel_delay);
     }
@@ -81,7 +85,7 @@ class Simulation {
                             .seed = random_.any(),
                             .ignore_eos = random_.one_in(2)};
     if (random_.one_in(2)) options.prefill = route(random_.below(blueprint_.prefills.size() + 1));
-    if (run_.chance_of(Fault::kDeadline)) options.timeout = random_.scale(Duration(200ms));
+    if (run_.chance_of(Fault::kDeadline)) options.timeout = random_.scale(kLongestWait);
     RequestWatch::submit(run_, open_, blueprint_, *node, std::move(prompt), options, cancel_delay);
   }
 
