@@ -41,10 +41,10 @@ kvsafe_code kvsafe_preflight_get_checks(kvsafe_preflight preflight, kvsafe_check
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(const auto found, find(preflight));
     KVSAFE_TRY(check_struct_size(stride, sizeof(kvsafe_check), "kvsafe_check"));
-    const std::vector<Preflight::Check> ended = found->checks();
+    const HostPreflight::Checks ended = found->checks();
     KVSAFE_TRY(announce_array(ended.size(), checks, capacity, count));
     for (size_t index = 0; index < ended.size(); ++index) {
-      write_element(export_check(ended[index]), checks, index, stride);
+      write_element(export_check(*ended[index]), checks, index, stride);
     }
     return {};
   });

@@ -53,6 +53,9 @@ const CodeInfo* find(Code code) {
 
 }  // namespace
 
+Error::Error(const Error& other) noexcept
+    : Error(error_anyway(other.code, [&] { return other.message; })) {}
+
 const char* name_of(Code code) {
   const CodeInfo* info = find(code);
   return info ? info->name : "unknown";

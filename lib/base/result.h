@@ -4,6 +4,7 @@
 #include <tl/expected.hpp>
 
 #include <cstdint>
+#include <new>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -54,10 +55,19 @@ Code failure_code(int32_t value, Code fallback);
 
 // A message names the thing, the numbers and the way out. It never holds text, tokens or keys.
 struct Error {
-  Code code;
+  Error() = default;
+  Error(Code reason, std::string words) noexcept : code(reason), message(std::move(words)) {}
+  // Without memory for the message, a copy keeps only the code.
+  Error(const Error& other) noexcept;
+  Error(Error&&) noexcept = default;
+  Error& operator=(const Error& other) noexcept { return *this = Error(other); }
+  Error& operator=(Error&&) noexcept = default;
+
+  Code code = Code::kInternal;
   std::string message;
 };
 
+// Copying one terminates the process if copying its value throws, so copy the value instead.
 template <typename T>
 using Result = tl::expected<T, Error>;
 using Status = Result<void>;
@@ -65,6 +75,16 @@ using Status = Result<void>;
 template <typename... Args>
 Error make_error(Code code, fmt::format_string<Args...> format, Args&&... args) {
   return {code, fmt::format(format, std::forward<Args>(args)...)};
+}
+
+// For an error that must be given even if there is no memory for its message, which `words` makes.
+template <typename Words>
+Error error_anyway(Code code, Words words) noexcept {
+  try {
+    return {code, words()};
+  } catch (const std::bad_alloc&) {
+    return {code, "(out of memory)"};  // Short enough to need no allocation.
+  }
 }
 
 inline tl::unexpected<Error> fail(Error error) { return tl::unexpected<Error>(std::move(error)); }

@@ -70,8 +70,8 @@ Status Resolver::start(Lookups::iterator lookup) {
 void Resolver::answer(const std::vector<WeakQuery>& queries,
                       const Result<SocketAddresses>& result) {
   for (const WeakQuery& query : queries) {
-    loop_.post([query, result] {
-      if (const Query done = query.lock()) (*done)(result);
+    loop_.post([query, copy = result.map([](SocketAddresses found) { return found; })]() mutable {
+      if (const Query done = query.lock()) (*done)(std::move(copy));
     });
   }
 }

@@ -13,7 +13,7 @@ class HostPreflight::Relay final : public Preflight::Observer {
 
   void on_check(Preflight::Check check) override {
     const std::lock_guard lock(view_->mutex_);
-    view_->checks_.push_back(std::move(check));
+    view_->checks_.push_back(std::make_shared<Preflight::Check>(std::move(check)));
   }
 
  private:
@@ -33,7 +33,7 @@ void HostPreflight::cancel() const {
   if (const auto node = node_.lock()) node->cancel(preflight_);
 }
 
-std::vector<Preflight::Check> HostPreflight::checks() const {
+HostPreflight::Checks HostPreflight::checks() const {
   const std::lock_guard lock(mutex_);
   return checks_;
 }

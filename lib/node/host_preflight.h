@@ -16,7 +16,8 @@ class HostPreflight : public std::enable_shared_from_this<HostPreflight> {
                std::shared_ptr<Operation> operation);
   void cancel() const;
 
-  std::vector<Preflight::Check> checks() const;
+  using Checks = std::vector<std::shared_ptr<const Preflight::Check>>;
+  Checks checks() const;
 
  private:
   class Relay;
@@ -25,7 +26,7 @@ class HostPreflight : public std::enable_shared_from_this<HostPreflight> {
   std::weak_ptr<Preflight> preflight_;
 
   mutable std::mutex mutex_;
-  std::vector<Preflight::Check> checks_;
+  Checks checks_;
 };
 
 }  // namespace kvsafe
