@@ -17,20 +17,33 @@ constexpr size_t kMaxDepth = 64;
 constexpr size_t kMaxValues = size_t{1} << 22;
 constexpr size_t kMaxQuotedBytes = 80;
 
-// Checks a document's syntax and limits before any tree is built.
-class Screen final : public nlohmann::json::json_sax_t {
+// nlohmann's destructor allocates for a container that is not empty, and terminates if it cannot.
+void dismantle(nlohmann::json& value) noexcept {
+  if (!value.is_structured()) return;
+  for (nlohmann::json& child : value) dismantle(child);
+  value.clear();
+}
+
+// Builds a document's tree, within the limits, so that only dismantle() ever destroys a part of it.
+class Builder final : public nlohmann::json::json_sax_t {
  public:
-  bool null() override { return count(); }
-  bool boolean(bool) override { return count(); }
-  bool number_integer(number_integer_t) override { return count(); }
-  bool number_unsigned(number_unsigned_t) override { return count(); }
-  bool number_float(number_float_t, const string_t&) override { return count(); }
-  bool string(string_t&) override { return count(); }
-  bool binary(binary_t&) override { return count(); }
-  bool key(string_t&) override { return true; }
-  bool start_object(size_t) override { return enter(); }
+  explicit Builder(nlohmann::json& root) : next_(&root) {}
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(number_integer_t value) override { return add(value); }
+  bool number_unsigned(number_unsigned_t value) override { return add(value); }
+  bool number_float(number_float_t value, const string_t&) override { return add(value); }
+  bool string(string_t& value) override { return add(value); }
+  bool binary(binary_t&) override { return add(nullptr); }  // Text has none.
+  bool key(string_t& name) override {
+    next_ = &(*open_.back())[name];
+    dismantle(*next_);  // Of two members with one name, the last stands.
+    return true;
+  }
+  bool start_object(size_t) override { return enter(nlohmann::json::value_t::object); }
   bool end_object() override { return leave(); }
-  bool start_array(size_t) override { return enter(); }
+  bool start_array(size_t) override { return enter(nlohmann::json::value_t::array); }
   bool end_array() override { return leave(); }
   bool parse_error(size_t position, const std::string&, const nlohmann::json::exception&) override {
     return refuse(fmt::format("is not valid JSON at byte {}", position));
@@ -39,14 +52,20 @@ class Screen final : public nlohmann::json::json_sax_t {
   const std::string& problem() const { return problem_; }
 
  private:
-  bool count() {
-    return ++value_count_ <= kMaxValues || refuse(fmt::format("has over {} values", kMaxValues));
+  bool add(nlohmann::json value) {
+    if (++value_count_ > kMaxValues) return refuse(fmt::format("has over {} values", kMaxValues));
+    if (!open_.empty() && open_.back()->is_array()) next_ = &open_.back()->emplace_back();
+    *next_ = std::move(value);
+    return true;
   }
-  bool enter() {
-    return ++depth_ <= kMaxDepth ? count() : refuse(fmt::format("nests over {} deep", kMaxDepth));
+  bool enter(nlohmann::json::value_t type) {
+    if (open_.size() == kMaxDepth) return refuse(fmt::format("nests over {} deep", kMaxDepth));
+    if (!add(type)) return false;
+    open_.push_back(next_);
+    return true;
   }
   bool leave() {
-    --depth_;
+    open_.pop_back();
     return true;
   }
   bool refuse(std::string problem) {
@@ -54,15 +73,18 @@ class Screen final : public nlohmann::json::json_sax_t {
     return false;
   }
 
-  size_t depth_ = 0;
+  std::vector<nlohmann::json*> open_;
+  nlohmann::json* next_;
   size_t value_count_ = 0;
   std::string problem_;
 };
 
 }  // namespace
 
-// NOLINTNEXTLINE(bugprone-exception-escape): nlohmann's destructor uses a vector as its stack.
+// NOLINTNEXTLINE(bugprone-exception-escape): see dismantle().
 struct Json::Document {
+  ~Document() { dismantle(root); }
+
   std::string source;
   nlohmann::json root;
 };
@@ -73,12 +95,12 @@ Json::Json(std::shared_ptr<const Document> document, const nlohmann::json* value
       path_(std::move(path)) {}
 
 Result<Json> Json::parse(std::string_view text, std::string source) {
-  Screen screen;
-  if (!nlohmann::json::sax_parse(text, &screen)) {
-    return fail(Code::kCheckpoint, "{} {}; download it again", source, screen.problem());
+  const auto document = std::make_shared<Document>();
+  document->source = std::move(source);
+  Builder builder(document->root);
+  if (!nlohmann::json::sax_parse(text, &builder)) {
+    return fail(Code::kCheckpoint, "{} {}; download it again", document->source, builder.problem());
   }
-  const auto document =
-      std::make_shared<const Document>(Document{std::move(source), nlohmann::json::parse(text)});
   if (!document->root.is_object()) {
     return fail(Code::kCheckpoint, "{} is not a JSON object; download it again", document->source);
   }

@@ -136,6 +136,7 @@ Status PreTokenizer::add_step(std::string_view pattern, bool add_prefix_space) {
   step.regex.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(),
                                  PCRE2_UTF | PCRE2_ANCHORED, &error, &error_offset, nullptr));
   if (step.regex) return {};
+  if (error == PCRE2_ERROR_HEAP_FAILED) throw std::bad_alloc();
   std::array<PCRE2_UCHAR, 256> message{};
   pcre2_get_error_message(error, message.data(), message.size());
   return fail(Code::kUnsupported, "this system's PCRE2 cannot compile the tokenizer's pattern: {}",
