@@ -7,7 +7,7 @@
 #include <asio/steady_timer.hpp>
 
 #include <atomic>
-#include <deque>
+#include <list>
 #include <mutex>
 #include <system_error>
 #include <thread>
@@ -85,7 +85,7 @@ struct EventLoop::State {
 
   // Tasks wait here rather than in Asio, so that stop() can destroy them.
   std::mutex tasks_mutex;
-  std::deque<Task> tasks;
+  std::list<Task> tasks;  // An empty deque would allocate.
   bool stopped = false;
 
   std::mutex thread_mutex;
@@ -137,7 +137,7 @@ void EventLoop::run(const Function<void(Error)>& on_exception) {
 }
 
 void EventLoop::stop() {
-  std::deque<Task> unrun;  // Destroyed with no lock held: a task's destructor may post.
+  std::list<Task> unrun;  // Destroyed with no lock held: a task's destructor may post.
   const std::scoped_lock thread_lock(state_->thread_mutex);
   state_->context->stop();
   if (state_->thread.joinable()) state_->thread.join();

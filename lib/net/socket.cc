@@ -29,6 +29,7 @@ Result<SocketAddresses> resolve(const Address& address, int flags) {
   addrinfo* list = nullptr;
   const int status =
       ::getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &list);
+  if (status == EAI_MEMORY) throw std::bad_alloc();
   if (status != 0) {
     return fail(Code::kPeerUnavailable, "cannot resolve the name {}: {}", address.host,
                 status == EAI_SYSTEM ? errno_text(errno) : ::gai_strerror(status));

@@ -4,6 +4,7 @@
 #include <openssl/ssl.h>
 
 #include <array>
+#include <cerrno>
 #include <string_view>
 
 namespace kvsafe {
@@ -86,13 +87,23 @@ const char* take_openssl_error() {
   return reason ? reason : "no reason given";
 }
 
+Status check_openssl_had_memory() {
+  if (errno != ENOMEM) return {};
+  ERR_clear_error();
+  return fail(Code::kOutOfMemory, "OpenSSL ran out of memory");
+}
+
 Result<std::unique_ptr<TlsContext>> TlsContext::create(const ClusterKey& key) {
   std::unique_ptr<TlsContext> tls(new TlsContext(key));
+  errno = 0;
   // The host may exit while our threads run, so OpenSSL must not free itself then.
   if (OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr) && OPENSSL_init_ssl(0, nullptr)) {
     tls->context_.reset(SSL_CTX_new(TLS_method()));
   }
-  if (!tls->context_ || !SSL_CTX_set_app_data(tls->get(), &tls->key_) || !configure(tls->get())) {
+  const bool made =
+      tls->context_ && SSL_CTX_set_app_data(tls->get(), &tls->key_) && configure(tls->get());
+  KVSAFE_TRY(check_openssl_had_memory());
+  if (!made) {
     return fail(Code::kUnsupported, "OpenSSL cannot set up TLS 1.3 with {}: {}", kCipherName,
                 take_openssl_error());
   }

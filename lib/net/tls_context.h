@@ -24,6 +24,10 @@ using OpenSslPtr = std::unique_ptr<T, OpenSslFree>;
 // Empties this thread's queue of OpenSSL errors, and returns the oldest one's reason.
 const char* take_openssl_error();
 
+// Fails if an allocation has failed since errno was cleared. OpenSSL's own account of one is often
+// missing or misleading, and it sometimes carries on without a cipher or a group.
+Status check_openssl_had_memory();
+
 // The one kind of TLS that peers speak: version 1.3 and AES-128-GCM, with the cluster key as an
 // external pre-shared key and an ephemeral key exchange. No certificate, ticket or early data.
 class TlsContext {

@@ -19,6 +19,7 @@ constexpr size_t kRecordOverheadBytes = 256;
 // SSL_get_error() would take an error that the host left on this thread for ours.
 void forget_openssl_errors() {
   if (ERR_peek_error() != 0) ERR_clear_error();
+  errno = 0;
 }
 
 bool is_transient(int error_number) { return error_number == EAGAIN || error_number == EINTR; }
@@ -42,6 +43,8 @@ tl::unexpected<Error> handshake_failure() {
       return fail(Code::kAuthentication,
                   "the peer holds a different cluster key; give every node a copy of the same key "
                   "file");
+    case ERR_R_MALLOC_FAILURE:
+      return fail(Code::kOutOfMemory, "OpenSSL ran out of memory");
     // The peer is in trouble, which says nothing about its key.
     case SSL_R_TLSV1_ALERT_INTERNAL_ERROR:
       return fail(Code::kPeerUnavailable, "the TLS handshake failed: {}", words);
@@ -117,6 +120,7 @@ Result<size_t> TlsStream::read(std::span<std::byte> plaintext) {
   forget_openssl_errors();
   size_t count = 0;
   if (SSL_read_ex(ssl_.get(), plaintext.data(), plaintext.size(), &count)) return count;
+  KVSAFE_TRY(check_openssl_had_memory());
   switch (SSL_get_error(ssl_.get(), 0)) {
     case SSL_ERROR_WANT_READ:
       return 0;
@@ -131,8 +135,10 @@ Status TlsStream::write(ByteView plaintext) {
   const bool key_is_spent = records_under_key_ == kRecordsPerKey;
   records_under_key_ = key_is_spent ? 1 : records_under_key_ + 1;
   size_t count = 0;
+  errno = 0;
   if ((key_is_spent && !SSL_key_update(ssl_.get(), SSL_KEY_UPDATE_NOT_REQUESTED)) ||
       !SSL_write_ex(ssl_.get(), plaintext.data(), plaintext.size(), &count)) {
+    KVSAFE_TRY(check_openssl_had_memory());
     return fail(Code::kProtocol, "cannot write to the TLS stream: {}", take_openssl_error());
   }
   return {};
