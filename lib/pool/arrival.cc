@@ -12,6 +12,10 @@ namespace kvsafe {
 Arrival::Arrival(WritePin pin)
     : reservation_(std::move(pin.reservation_)), region_(reservation_->region()) {}
 
+std::shared_ptr<Arrival> Arrival::borrowing(const WritePin& pin) {
+  return std::make_shared<Arrival>(WritePin(pin.reservation_));
+}
+
 Pool& Arrival::pool() const { return reservation_->holding().pool(); }
 
 uint64_t Arrival::size_bytes() const { return pool().layout().bytes_in(region_); }

@@ -13,6 +13,8 @@ namespace kvsafe {
 class Arrival : public std::enable_shared_from_this<Arrival> {
  public:
   explicit Arrival(WritePin pin);
+  // For a caller that must be able to give `pin` back if this throws, and otherwise drops it.
+  static std::shared_ptr<Arrival> borrowing(const WritePin& pin);
 
   const Region& region() const { return region_; }
   Pool& pool() const;

@@ -175,6 +175,7 @@ Status Holding::reserve_for_writing(const Region& region) {
                 describe(region));
   }
   KVSAFE_TRY(check_unreserved(region));
+  make_room_for_one(reserved_);
   if (!continued.empty()) {
     // This page will not be zeroed, so what an abandoned write left in it must be overwritten.
     if (continued_.overlaps({region.planes, {region.positions.end, continued.end}})) {

@@ -1,5 +1,7 @@
 #include "pool/lease.h"
 
+#include <optional>
+
 #include "pool/pool.h"
 #include "pool/reservation.h"
 
@@ -8,8 +10,8 @@ namespace kvsafe {
 const Region& WritePin::region() const { return reservation_->region(); }
 
 void WritePin::commit() && {
-  const auto reservation = std::move(reservation_);
-  reservation->holding().mark_written(reservation->region());
+  reservation_->holding().mark_written(reservation_->region());
+  reservation_.reset();
 }
 
 Lease& Lease::operator=(Lease other) noexcept {
@@ -44,15 +46,19 @@ void Lease::fill(Range ordinals, std::byte pattern) {
   pool().memory().fill(holding_->resolve(layout.all_planes(positions), pin()), pattern, nullptr);
 }
 
+// A write that has begun leaves its mark on the lease, so all the memory for it is taken first.
 Result<WritePin> Lease::begin_write(const Region& region, Stream stream) {
   auto reservation = std::make_shared<Reservation>(holding_);
-  KVSAFE_TRY(reservation->hold_for_writing(region));
   const uint64_t page_tokens = pool().layout().page_tokens();
   const uint64_t last_page = round_down(region.positions.end, page_tokens);
+  std::optional<Slots> unfilled;
   if (last_page != region.positions.end && last_page >= region.positions.begin) {
-    const Region page{region.planes, {last_page, last_page + page_tokens}};
-    pool().memory().fill(holding_->resolve(page, reservation), holding_->blank(), stream);
+    KVSAFE_TRY(check_holds(region));
+    unfilled =
+        holding_->resolve({region.planes, {last_page, last_page + page_tokens}}, reservation);
   }
+  KVSAFE_TRY(reservation->hold_for_writing(region));
+  if (unfilled) pool().memory().fill(std::move(*unfilled), holding_->blank(), stream);
   return WritePin(std::move(reservation));
 }
 

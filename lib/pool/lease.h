@@ -18,7 +18,8 @@ class WritePin {
  public:
   const Region& region() const;
 
-  // The writer has stopped, and the slots hold this request's KV: they become readable.
+  // The writer has stopped, and the slots hold this request's KV: they become readable. If this
+  // throws, nothing has changed.
   void commit() &&;
 
   WritePin(WritePin&&) = default;

@@ -56,11 +56,13 @@ Status PageGroup::audit() const {
   return {};
 }
 
-void Ledger::announce_freed() const noexcept {
-  try {
-    if (on_pages_freed) on_pages_freed();
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next free announces too.
-  }
+void Ledger::announce_freed() noexcept {
+  if (const Task task = exchange_watcher({})) task();
+}
+
+Task Ledger::exchange_watcher(Task task) noexcept {
+  const std::lock_guard lock(mutex);
+  return std::exchange(watcher, std::move(task));
 }
 
 }  // namespace kvsafe

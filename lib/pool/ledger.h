@@ -60,15 +60,16 @@ struct PageCounts {
 // dropped on any thread.
 struct Ledger {
   Owner new_owner() { return Owner{++last_owner}; }
-  // Tells `on_pages_freed`. Call it without the lock.
-  void announce_freed() const noexcept;
+  // Call these without the lock.
+  void announce_freed() noexcept;
+  Task exchange_watcher(Task task) noexcept;
 
   mutable std::mutex mutex;
   std::vector<PageGroup> groups;
   uint64_t last_owner = 0;
   uint64_t pages_quarantined = 0;
   uint64_t pages_allocated_total = 0;
-  Task on_pages_freed;
+  Task watcher;  // Of the next pages to come back.
 };
 
 }  // namespace kvsafe

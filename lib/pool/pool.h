@@ -35,8 +35,9 @@ class Pool : public std::enable_shared_from_this<Pool> {
   Result<Lease> claim(Accepted&& accepted, uint64_t position_count,
                       std::span<const std::shared_ptr<const SharedPage>> prefix = {});
 
-  // `task` runs, on any thread, whenever pages have come back. Set it before the first claim.
-  void on_pages_freed(Task task) { ledger_.on_pages_freed = std::move(task); }
+  // `task` runs once, on any thread, when pages next come back, unless another has replaced it. A
+  // destructor runs it, so it must not throw.
+  void when_pages_freed(Task task) { ledger_.exchange_watcher(std::move(task)); }
 
   PageCounts counts() const;
   Tag tag_of(size_t group, PageIndex page) const;

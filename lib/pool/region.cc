@@ -33,6 +33,10 @@ void Coverage::add(const Region& region) {
   if (region.empty()) return;
   split_at(region.planes.begin);
   split_at(region.planes.end);
+  // Splitting changes no answer, and nothing fails once one band has changed.
+  for (Band& band : bands_) {
+    if (region.planes.contains(band.planes)) make_room_for_one(band.positions);
+  }
   for (Band& band : bands_) {
     if (region.planes.contains(band.planes)) insert(band.positions, region.positions);
   }

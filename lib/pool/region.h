@@ -39,10 +39,17 @@ struct Region {
 
 std::string describe(const Region& region);
 
+// So that the next insertion cannot fail.
+template <typename T>
+void make_room_for_one(std::vector<T>& items) {
+  if (items.size() == items.capacity()) items.reserve(2 * items.size() + 1);
+}
+
 // A set of (plane, position) pairs. Planes that hold the same positions share one entry, so the
 // usual case, a prefix of every plane, takes constant time and space.
 class Coverage {
  public:
+  // Adds all of it or, if it throws, none.
   void add(const Region& region);
 
   bool covers(const Region& region) const {

@@ -13,12 +13,7 @@ constexpr uint64_t kFillBytes = uint64_t{4} << 20;
 }  // namespace
 
 WaitingLine::WaitingLine(Loop& loop, Pool& pool, uint64_t max_running)
-    : loop_(loop), pool_(pool), max_running_(max_running) {
-  // Pages come back when their last pin goes, which can be long after their request has left.
-  pool_.on_pages_freed([this, weak = loop_.weak_from_this()] {
-    if (const auto alive = weak.lock()) alive->post([this] { advance(); });
-  });
-}
+    : loop_(loop), pool_(pool), max_running_(max_running) {}
 
 void WaitingLine::join(RequestId id, Accepted accepted, uint64_t position_count, Pattern pattern,
                        Grant grant) {
@@ -44,6 +39,8 @@ void WaitingLine::advance_soon() {
 
 void WaitingLine::advance() {
   while (!line_.empty() && running_.size() < max_running_) {
+    // Pages come back when their last pin goes, which can be long after their request has left.
+    pool_.when_pages_freed(loop_.prepare([this] { advance(); }));
     Waiter& first = line_.front();
     Result<Lease> lease = pool_.claim(std::move(first.accepted), first.position_count);
     if (!lease) {

@@ -134,7 +134,7 @@ TEST_F(Leasing, AbandonedWriteNeverLeavesItsBytesInAPagesTail) {
 
 TEST_F(Leasing, PagesOfAnEndedLeaseAreQuarantinedUntilItsLastPinGoes) {
   int times_told = 0;
-  pool->on_pages_freed([&] { ++times_told; });
+  pool->when_pages_freed([&] { ++times_told; });
   std::optional<Lease> lease = pool.claim(prompt_of(24));
   Pin reader = lease->pin();
   std::optional<WritePin> writer = must(lease->begin_write(pool.all(0, 4)));
