@@ -53,9 +53,10 @@ Result<NetworkSettings> read_network(const kvsafe_network_config* config) {
 }
 
 Result<std::shared_ptr<Operation>> begin_operation(kvsafe_queue queue, uint64_t user_data,
+                                                   std::shared_ptr<const StopReason> stop_reason,
                                                    State state) {
   KVSAFE_ASSIGN(auto found, find(queue));
-  return Operation::create(std::move(found), user_data, state);
+  return Operation::create(std::move(found), user_data, state, std::move(stop_reason));
 }
 
 }  // namespace kvsafe::abi

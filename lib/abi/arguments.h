@@ -20,7 +20,9 @@ Result<uint64_t> read_limit(uint64_t value, uint64_t fallback, uint64_t most, co
 Result<Prompt> read_prompt(kvsafe_scope scope, const uint32_t* tokens, size_t token_count);
 Result<Region> read_region(const kvsafe_region* region, const Lease& lease);
 Result<NetworkSettings> read_network(const kvsafe_network_config* config);
-Result<std::shared_ptr<Operation>> begin_operation(kvsafe_queue queue, uint64_t user_data,
-                                                   State state = State::kAccepted);
+// `stop_reason` is that of the node or endpoint that will run the operation, if one will.
+Result<std::shared_ptr<Operation>> begin_operation(
+    kvsafe_queue queue, uint64_t user_data, std::shared_ptr<const StopReason> stop_reason = nullptr,
+    State state = State::kAccepted);
 
 }  // namespace kvsafe::abi

@@ -2,6 +2,7 @@
 
 // What each of the ABI's handles stands for.
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <variant>
@@ -15,10 +16,23 @@
 
 namespace kvsafe::abi {
 
+// Cancels an operation. Its memory is taken when the operation starts, so that a host that has run
+// out can still get rid of work.
+class Canceller {
+ public:
+  Canceller(Task post) : post_(std::move(post)) {}
+  void operator()() {
+    if (!used_.exchange(true)) post_();
+  }
+
+ private:
+  const Task post_;
+  std::atomic<bool> used_ = false;
+};
+
 struct RequestEntry {
-  std::weak_ptr<Node> node;
-  RequestId id;
   std::shared_ptr<KeptLogits> logits;
+  Canceller cancel;
 };
 
 using PinEntry = std::variant<Pin, WritePin>;
@@ -37,6 +51,7 @@ class SealEntry {
 struct TransferEntry {
   std::weak_ptr<Endpoint> endpoint;
   Endpoint::Transfer transfer;
+  Canceller cancel;
 };
 
 template <typename T>
@@ -86,18 +101,35 @@ Result<Shared<Handle>> take(Handle handle) {
 // Makes sure that dlclose() will release whatever the host has not.
 void prepare_for_unload();
 
+// Gives the host a handle to the object that `make` gives. Nothing can fail after `make`.
+template <typename Handle, typename Make>
+Status publish_made(Handle* out, Make make) {
+  KVSAFE_TRY(require(out, "the pointer for the new handle"));
+  prepare_for_unload();
+  auto& table = table_of(Handle{});
+  auto entry = table.make_entry();
+  KVSAFE_ASSIGN(entry.mapped(), make());
+  out->id = table.insert(std::move(entry));
+  return {};
+}
+
+// The same, for a `make` that gives the object itself, and whose work must not be undone.
+template <typename Handle, typename Make>
+Status publish_value(Handle* out, Make make) {
+  const auto home = std::make_shared<std::optional<ObjectOf<Handle>>>();
+  return publish_made(out, [&]() -> Result<Shared<Handle>> {
+    KVSAFE_ASSIGN(auto value, make());
+    return Shared<Handle>(home, &home->emplace(std::move(value)));
+  });
+}
+
 // Gives the host a handle to `object`, unless `start`, the call's last fallible step, fails.
 template <typename Handle, typename Start>
 Status publish(Handle* out, Shared<Handle> object, Start start) {
-  KVSAFE_TRY(require(out, "the pointer for the new handle"));
-  prepare_for_unload();
-  struct Unpublished {
-    ~Unpublished() { table_of(handle).take(handle.id); }
-    Handle handle;
-  } pending{{table_of(*out).add(std::move(object))}};
-  KVSAFE_TRY(start());
-  *out = std::exchange(pending.handle, {});
-  return {};
+  return publish_made(out, [&]() -> Result<Shared<Handle>> {
+    KVSAFE_TRY(start());
+    return std::move(object);
+  });
 }
 
 template <typename Handle>
@@ -109,6 +141,17 @@ Status publish(Handle* out, Shared<Handle> object) {
 template <typename Handle>
 kvsafe_code release(Handle handle, kvsafe_error* error) {
   return enter(error, [&] { return take(handle).map([](const auto&) {}); });
+}
+
+// The bodies of an operation's cancel and release functions.
+template <typename Handle>
+kvsafe_code cancel(Handle handle, kvsafe_error* error) {
+  return enter(error, [&] { return find(handle).map([](const auto& entry) { entry->cancel(); }); });
+}
+
+template <typename Handle>
+kvsafe_code cancel_and_release(Handle handle, kvsafe_error* error) {
+  return enter(error, [&] { return take(handle).map([](const auto& entry) { entry->cancel(); }); });
 }
 
 // The body of a node's or an endpoint's stats function.

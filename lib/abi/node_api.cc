@@ -183,6 +183,8 @@ kvsafe_code kvsafe_node_release(kvsafe_node node, kvsafe_error* error) {
 kvsafe_code kvsafe_step_complete(kvsafe_step_id step, const char* failure, kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     if (!failure) return complete_step(step, {});
-    return complete_step(step, fail(Code::kRunner, "the runner failed: {}", read_message(failure)));
+    return complete_step(step, fail(error_anyway(Code::kRunner, [&] {
+                           return "the runner failed: " + read_message(failure);
+                         })));
   });
 }

@@ -63,14 +63,13 @@ kvsafe_code kvsafe_lease_claim(kvsafe_pool pool, kvsafe_scope scope, const uint3
     KVSAFE_TRY(require(lease, "lease"));
     KVSAFE_ASSIGN(const auto found, find(pool));
     KVSAFE_ASSIGN(Prompt prompt, read_prompt(scope, tokens, token_count));
-    KVSAFE_ASSIGN(
-        Lease claimed,
-        std::visit(Match{[](Rejected&& rejected) -> Result<Lease> { return fail(rejected.why); },
-                         [&](Accepted&& accepted) {
-                           return found->claim(std::move(accepted), token_count);
-                         }},
-                   Gate(found->limits()).admit(std::move(prompt))));
-    return publish(lease, std::make_shared<Lease>(std::move(claimed)));
+    return publish_value(lease, [&] {
+      return std::visit(
+          Match{
+              [](Rejected&& rejected) -> Result<Lease> { return fail(rejected.why); },
+              [&](Accepted&& accepted) { return found->claim(std::move(accepted), token_count); }},
+          Gate(found->limits()).admit(std::move(prompt)));
+    });
   });
 }
 

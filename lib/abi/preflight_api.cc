@@ -27,7 +27,7 @@ kvsafe_code kvsafe_preflight_start(kvsafe_node node, const kvsafe_preflight_opti
     if (given.reserved != 0) {
       return fail(Code::kInvalidArgument, "reserved is {}, but must be 0", given.reserved);
     }
-    KVSAFE_ASSIGN(auto operation, begin_operation(queue, user_data));
+    KVSAFE_ASSIGN(auto operation, begin_operation(queue, user_data, found->stop_reason()));
     const auto view = std::make_shared<HostPreflight>();
     return publish(preflight, view, [&] {
       return view->start(found, PrefillId{given.prefill}, std::move(operation));

@@ -22,10 +22,6 @@ Result<GenerateOptions> read_generate_options(const kvsafe_request_options& give
   return options;
 }
 
-void cancel(const std::shared_ptr<RequestEntry>& request) {
-  if (const auto node = request->node.lock()) node->cancel(request->id);
-}
-
 }  // namespace
 
 kvsafe_code kvsafe_request_submit(kvsafe_node node, const uint32_t* tokens, size_t token_count,
@@ -38,12 +34,14 @@ kvsafe_code kvsafe_request_submit(kvsafe_node node, const uint32_t* tokens, size
     KVSAFE_ASSIGN(const auto given, read_optional_struct(options, "kvsafe_request_options"));
     KVSAFE_ASSIGN(const GenerateOptions generate, read_generate_options(given));
     KVSAFE_ASSIGN(Prompt prompt, read_prompt(given.scope, tokens, token_count));
-    KVSAFE_ASSIGN(const auto operation, begin_operation(queue, user_data, State::kPending));
+    KVSAFE_ASSIGN(const auto operation,
+                  begin_operation(queue, user_data, found->stop_reason(), State::kPending));
 
-    const auto entry = std::make_shared<RequestEntry>(RequestEntry{
-        found, found->new_request_id(), std::make_shared<KeptLogits>(given.keep_logits)});
+    const RequestId id = found->new_request_id();
+    const auto entry = std::make_shared<RequestEntry>(
+        std::make_shared<KeptLogits>(given.keep_logits), found->prepare_cancel(id));
     return publish(request, entry, [&] {
-      found->submit(entry->id, std::move(prompt), generate,
+      found->submit(id, std::move(prompt), generate,
                     std::make_unique<HostRecipient>(operation, found->tokenizer(), entry->logits));
       operation->mark_started();
       return Status();
@@ -52,7 +50,7 @@ kvsafe_code kvsafe_request_submit(kvsafe_node node, const uint32_t* tokens, size
 }
 
 kvsafe_code kvsafe_request_cancel(kvsafe_request request, kvsafe_error* error) {
-  return enter(error, [&] { return find(request).map(cancel); });
+  return cancel(request, error);
 }
 
 kvsafe_code kvsafe_request_get_logits(kvsafe_request request, size_t index, float* logits,
@@ -64,8 +62,6 @@ kvsafe_code kvsafe_request_get_logits(kvsafe_request request, size_t index, floa
   });
 }
 
-// Cancelling can fail for want of memory, so it comes first, and the handle then stays valid.
 kvsafe_code kvsafe_request_release(kvsafe_request request, kvsafe_error* error) {
-  const kvsafe_code code = kvsafe_request_cancel(request, error);
-  return code == KVSAFE_OK ? release(request, error) : code;
+  return cancel_and_release(request, error);
 }

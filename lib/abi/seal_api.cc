@@ -9,13 +9,46 @@ namespace {
 
 constexpr size_t kMaxManifestBytes = size_t{1} << 32;
 
-// Of two threads that race to use up a pin, one gets it.
-Result<WritePin> take_write_pin(kvsafe_pin pin) {
+// Of two threads that race to use up a pin, one gets it. If `use`, which takes the pin by a
+// shared pointer, throws, the host keeps its handle.
+template <typename Use>
+Status use_up(kvsafe_pin pin, Use use) {
   KVSAFE_ASSIGN(const auto found, find(pin));
   auto* write = std::get_if<WritePin>(found.get());
   if (!write) return fail(Code::kInvalidArgument, "this pin is for reading; release it");
-  KVSAFE_TRY(take(pin));
-  return std::move(*write);
+  auto entry = table_of(pin).extract(pin.id);
+  if (!entry) return fail(bad_handle(kind_of(pin).name, pin.id));
+  try {
+    use(std::shared_ptr<WritePin>(found, write));
+  } catch (...) {
+    table_of(pin).insert(std::move(entry));
+    throw;
+  }
+  return {};
+}
+
+// `pin` stays whole until nothing more can throw.
+void verify(std::shared_ptr<WritePin> pin, ByteView manifest, Stream stream,
+            std::shared_ptr<Operation> operation) {
+  auto arrival = Arrival::borrowing(*pin);
+  // The manifest crossed a network, so a damaged one is the transfer's failure, not the call's.
+  Result<Manifest> decoded = Manifest::decode(manifest, arrival->pool().format().hash);
+  Arrival& slots = *arrival;
+  Completion<> done = [operation = std::move(operation), pin = std::move(pin),
+                       arrival = std::move(arrival)](Status verdict) mutable {
+    if (verdict) verdict = arrival->commit();
+    const uint64_t size_bytes = arrival->size_bytes();
+    arrival.reset();
+    {
+      const WritePin spent = std::move(*pin);
+    }  // Whoever hears of a failure may want the slots back at once.
+    operation->end(verdict, size_bytes);
+  };
+  if (decoded) {
+    slots.verify(std::move(*decoded), stream, std::move(done));
+  } else {
+    done(fail(std::move(decoded).error()));
+  }
 }
 
 }  // namespace
@@ -33,15 +66,13 @@ kvsafe_code kvsafe_pin_write(kvsafe_lease lease, const kvsafe_region* region, vo
     KVSAFE_TRY(require(pin, "pin"));
     KVSAFE_ASSIGN(const auto found, find(lease));
     KVSAFE_ASSIGN(const Region slots, read_region(region, *found));
-    KVSAFE_ASSIGN(WritePin write, found->begin_write(slots, stream));
-    return publish(pin, std::make_shared<PinEntry>(std::move(write)));
+    return publish_value(pin, [&] { return found->begin_write(slots, stream); });
   });
 }
 
 kvsafe_code kvsafe_pin_commit(kvsafe_pin pin, kvsafe_error* error) {
-  return enter(error, [&] {
-    return take_write_pin(pin).map([](WritePin write) { std::move(write).commit(); });
-  });
+  return enter(error,
+               [&] { return use_up(pin, [](const auto& write) { std::move(*write).commit(); }); });
 }
 
 kvsafe_code kvsafe_pin_verify(kvsafe_pin pin, const void* manifest, size_t manifest_size,
@@ -51,24 +82,10 @@ kvsafe_code kvsafe_pin_verify(kvsafe_pin pin, const void* manifest, size_t manif
     KVSAFE_ASSIGN(const ByteView bytes, read_array(static_cast<const std::byte*>(manifest),
                                                    manifest_size, kMaxManifestBytes, "manifest"));
     KVSAFE_ASSIGN(const auto operation, begin_operation(queue, user_data));
-    KVSAFE_ASSIGN(WritePin write, take_write_pin(pin));
-    operation->mark_started();
-    // The manifest crossed a network, so a damaged one is the transfer's failure, not the call's.
-    auto arrival = std::make_shared<Arrival>(std::move(write));
-    Result<Manifest> decoded = Manifest::decode(bytes, arrival->pool().format().hash);
-    Arrival& slots = *arrival;
-    Completion<> done = [operation, arrival = std::move(arrival)](Status verdict) mutable {
-      if (verdict) verdict = arrival->commit();
-      const uint64_t size_bytes = arrival->size_bytes();
-      arrival.reset();
-      operation->end(verdict, size_bytes);
-    };
-    if (decoded) {
-      slots.verify(std::move(*decoded), stream, std::move(done));
-    } else {
-      done(fail(std::move(decoded).error()));
-    }
-    return {};
+    return use_up(pin, [&](std::shared_ptr<WritePin> write) {
+      verify(std::move(write), bytes, stream, operation);
+      operation->mark_started();
+    });
   });
 }
 

@@ -39,9 +39,11 @@ Status start_transfer(const TransferArguments& given, const std::optional<std::s
   KVSAFE_ASSIGN(const uint64_t timeout_ms,
                 read_limit(options.timeout_ms, kDefaultTimeoutMs, UINT32_MAX, "timeout_ms"));
   const std::chrono::milliseconds timeout(timeout_ms);
-  KVSAFE_ASSIGN(const auto operation, begin_operation(given.queue, given.user_data));
-  const auto entry = std::make_shared<TransferEntry>(
-      TransferEntry{endpoint, {source ? Side::kDestination : Side::kSource, ticket, operation}});
+  KVSAFE_ASSIGN(const auto operation,
+                begin_operation(given.queue, given.user_data, endpoint->stop_reason()));
+  const Endpoint::Transfer transfer{source ? Side::kDestination : Side::kSource, ticket, operation};
+  const auto entry =
+      std::make_shared<TransferEntry>(endpoint, transfer, endpoint->prepare_cancel(transfer));
   return publish(given.transfer, entry, [&]() -> Status {
     KVSAFE_TRY(source ? endpoint->pull(*source, ticket, *lease, region, timeout, operation)
                       : endpoint->offer(ticket, *lease, region, timeout, operation));
@@ -149,14 +151,9 @@ kvsafe_code kvsafe_transfer_refuse(kvsafe_endpoint endpoint, const char* address
 }
 
 kvsafe_code kvsafe_transfer_cancel(kvsafe_transfer transfer, kvsafe_error* error) {
-  return enter(error, [&]() -> Status {
-    KVSAFE_ASSIGN(const auto found, find(transfer));
-    if (const auto endpoint = found->endpoint.lock()) endpoint->cancel(found->transfer);
-    return {};
-  });
+  return cancel(transfer, error);
 }
 
 kvsafe_code kvsafe_transfer_release(kvsafe_transfer transfer, kvsafe_error* error) {
-  const kvsafe_code code = kvsafe_transfer_cancel(transfer, error);
-  return code == KVSAFE_OK ? release(transfer, error) : code;
+  return cancel_and_release(transfer, error);
 }

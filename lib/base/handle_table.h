@@ -23,11 +23,25 @@ class HandleTable {
     return table;
   }
 
-  uint64_t add(std::shared_ptr<T> object) {
-    const uint64_t id = next_handle_id();
+  // A place in the table that is not in it. Putting it in cannot fail.
+  using Entry = typename std::map<uint64_t, std::shared_ptr<T>>::node_type;
+
+  // With a new id, and no object yet.
+  static Entry make_entry() {
+    std::map<uint64_t, std::shared_ptr<T>> one{{next_handle_id(), nullptr}};
+    return one.extract(one.begin());
+  }
+
+  // Returns its id.
+  uint64_t insert(Entry entry) noexcept {
     const std::lock_guard lock(mutex_);
-    objects_.emplace(id, std::move(object));
-    return id;
+    return objects_.insert(std::move(entry)).position->first;
+  }
+
+  uint64_t add(std::shared_ptr<T> object) {
+    Entry entry = make_entry();
+    entry.mapped() = std::move(object);
+    return insert(std::move(entry));
   }
 
   // Null if there is none.
@@ -37,11 +51,16 @@ class HandleTable {
     return found == objects_.end() ? nullptr : found->second;
   }
 
-  // Null if there is none; of two racing callers, one gets the object.
-  std::shared_ptr<T> take(uint64_t id) {
+  // Empty if there is none; of two racing callers, one gets it.
+  Entry extract(uint64_t id) {
     const std::lock_guard lock(mutex_);
-    auto node = objects_.extract(id);
-    return node ? std::move(node.mapped()) : nullptr;
+    return objects_.extract(id);
+  }
+
+  // Likewise, but only the object.
+  std::shared_ptr<T> take(uint64_t id) {
+    const Entry entry = extract(id);
+    return entry ? std::move(entry.mapped()) : nullptr;
   }
 
   std::map<uint64_t, std::shared_ptr<T>> take_all() {

@@ -38,7 +38,10 @@ Result<std::thread> start_thread(const char* name, Task body) {
     pthread_setname_np(thread.native_handle(), name);
     return thread;
   } catch (const std::system_error& error) {
-    return fail(Code::kIo, "cannot start the thread {}: {}", name, error.code().message());
+    // That is how the system says that it has no room for a stack, or for one more thread.
+    const bool is_full = error.code() == std::errc::resource_unavailable_try_again;
+    return fail(is_full ? Code::kOutOfMemory : Code::kIo, "cannot start the thread {}: {}", name,
+                error.code().message());
   }
 }
 

@@ -3,5 +3,6 @@ kvsafe_layer(machine
   USES kvsafe_decode kvsafe_prefill)
 
 kvsafe_layer(node
-  SOURCES endpoint.cc event_queue.cc host_preflight.cc host_recipient.cc node.cc plan.cc shell.cc
+  SOURCES endpoint.cc event_queue.cc host_preflight.cc host_recipient.cc inbox.cc node.cc plan.cc
+    shell.cc
   USES kvsafe_machine kvsafe_model kvsafe_net kvsafe_runner)

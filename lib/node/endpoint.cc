@@ -23,7 +23,8 @@ Result<std::shared_ptr<Endpoint>> Endpoint::create(std::shared_ptr<Pool> pool,
   endpoint->pool_ = pool;
   KVSAFE_ASSIGN(endpoint->shell_, Shell::create(network, log));
   KVSAFE_TRY(endpoint->shell_->start(
-      std::make_unique<Machine>(endpoint->shell_->environment(), std::move(pool))));
+      std::make_unique<Machine>(endpoint->shell_->environment(), std::move(pool)),
+      endpoint->pool_));
   return endpoint;
 }
 
@@ -59,18 +60,21 @@ Status Endpoint::pull(std::string address, const Ticket& ticket, Lease& lease, c
                       Duration timeout, std::shared_ptr<Operation> operation) {
   KVSAFE_TRY(parse_address(address));
   KVSAFE_TRY(check_region(lease, region));
-  KVSAFE_ASSIGN(WritePin into, lease.begin_write(region));
-  shell_->post([this, timeout, address = std::move(address), ticket, into = std::move(into),
-                size_bytes = lease.pool().layout().bytes_in(region),
-                operation = std::move(operation)](Machine& machine) mutable {
+  // A write that has begun leaves its mark on the lease, so nothing may fail after that.
+  const auto into = std::make_shared<std::optional<WritePin>>();
+  const Task post = shell_->prepare([this, timeout, address = std::move(address), ticket, into,
+                                     size_bytes = lease.pool().layout().bytes_in(region),
+                                     operation = std::move(operation)](Machine& machine) mutable {
     Transfers& transfers = machine.transfers();
     transfers.pulls.open(
-        transfers.peers.dial(address), ticket, std::move(into),
+        transfers.peers.dial(address), ticket, std::move(**into),
         [operation](uint64_t done, uint64_t total) { operation->progress(done, total); },
         [operation, size_bytes,
          deadline = abort_after(timeout, machine, Side::kDestination, ticket)](
             const Status& result) { operation->end(result, size_bytes); });
   });
+  KVSAFE_ASSIGN(*into, lease.begin_write(region));
+  post();
   return {};
 }
 
@@ -87,8 +91,8 @@ Status Endpoint::refuse(std::optional<std::string> address, const Ticket& ticket
   return {};
 }
 
-void Endpoint::cancel(const Transfer& transfer) {
-  shell_->post([transfer](Machine& machine) {
+Task Endpoint::prepare_cancel(const Transfer& transfer) {
+  return shell_->prepare([transfer](Machine& machine) {
     if (transfer.operation.expired()) return;
     abort_side(machine, transfer.side, transfer.ticket,
                {Code::kCancelled, "the transfer was cancelled"});

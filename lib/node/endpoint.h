@@ -27,6 +27,7 @@ class Endpoint {
 
   const std::string& address() const { return shell_->address(); }
   Result<kvsafe_stats> stats() { return shell_->stats(); }
+  std::shared_ptr<const StopReason> stop_reason() const { return shell_->stop_reason(); }
 
   Status offer(const Ticket& ticket, const Lease& lease, const Region& region, Duration timeout,
                std::shared_ptr<Operation> operation);
@@ -35,7 +36,8 @@ class Endpoint {
               Duration timeout, std::shared_ptr<Operation> operation);
   // As the source if there is no `address`.
   Status refuse(std::optional<std::string> address, const Ticket& ticket, Error why);
-  void cancel(const Transfer& transfer);
+  // Calling the result, once, cancels the transfer. That cannot fail.
+  Task prepare_cancel(const Transfer& transfer);
 
   bool in_own_thread() const { return shell_->in_loop_thread(); }
   void stop() noexcept { shell_->stop(); }

@@ -70,8 +70,9 @@ Operation::Operation(uint64_t user_data, State state)
       state_(state),
       end_event_{{.user_data = user_data, .kind = KVSAFE_EVENT_END}} {}
 
-Result<std::shared_ptr<Operation>> Operation::create(std::shared_ptr<EventQueue> queue,
-                                                     uint64_t user_data, State state) {
+Result<std::shared_ptr<Operation>> Operation::create(
+    std::shared_ptr<EventQueue> queue, uint64_t user_data, State state,
+    std::shared_ptr<const StopReason> stop_reason) {
   std::shared_ptr<Operation> operation(new Operation(user_data, state));
   const std::lock_guard lock(queue->mutex_);
   if (queue->operation_count_ >= EventQueue::kMaxOperations) {
@@ -80,15 +81,14 @@ Result<std::shared_ptr<Operation>> Operation::create(std::shared_ptr<EventQueue>
   }
   ++queue->operation_count_;
   operation->queue_ = std::move(queue);
+  operation->stop_reason_ = std::move(stop_reason);
   return operation;
 }
 
 Operation::~Operation() {
   if (!queue_ || end_event_.empty()) return;
   if (started_) {
-    // The message is short enough to need no allocation.
-    end(Outcome{state_after_failure(state_, Code::kShuttingDown), Code::kShuttingDown,
-                "shutting down"});
+    end(fail(stop_reason_ ? stop_reason_->get() : Error{Code::kInternal, "it was dropped"}));
   } else {
     const std::lock_guard lock(queue_->mutex_);
     --queue_->operation_count_;
@@ -121,10 +121,10 @@ void Operation::end(Outcome outcome) noexcept {
   queue_->append(end_event_);
 }
 
-void Operation::end(const Status& result, uint64_t kv_bytes_verified) {
+void Operation::end(const Status& result, uint64_t kv_bytes_verified) noexcept {
   if (result) return end(Outcome{State::kFinished, Code::kOk, "", kv_bytes_verified});
-  const auto& [code, message] = result.error();
-  end(Outcome{state_after_failure(state_, code), code, message});
+  auto [code, message] = result.error();
+  end(Outcome{state_after_failure(state_, code), code, std::move(message)});
 }
 
 }  // namespace kvsafe

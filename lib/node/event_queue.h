@@ -9,6 +9,7 @@
 
 #include "base/loop.h"
 #include "base/unique_fd.h"
+#include "node/stop_reason.h"
 #include "request/report.h"
 
 namespace kvsafe {
@@ -71,8 +72,10 @@ class EventQueue {
 // posted by the destructor if by nothing else, so an end state is never lost.
 class Operation {
  public:
+  // `stop_reason` is that of the node or endpoint that will run it, if one will.
   static Result<std::shared_ptr<Operation>> create(std::shared_ptr<EventQueue> queue,
-                                                   uint64_t user_data, State state);
+                                                   uint64_t user_data, State state,
+                                                   std::shared_ptr<const StopReason> stop_reason);
   Operation(const Operation&) = delete;
   ~Operation();
 
@@ -84,12 +87,13 @@ class Operation {
   Status emit(Event event);
   void end(Outcome outcome) noexcept;
   // For the KV layer, whose operations simply succeed or fail.
-  void end(const Status& result, uint64_t kv_bytes_verified = 0);
+  void end(const Status& result, uint64_t kv_bytes_verified = 0) noexcept;
 
  private:
   Operation(uint64_t user_data, State state);
 
   std::shared_ptr<EventQueue> queue_;
+  std::shared_ptr<const StopReason> stop_reason_;
   uint64_t user_data_;
   State state_;
   std::list<Event> end_event_;  // Empty once it has been posted.

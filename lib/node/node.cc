@@ -69,14 +69,13 @@ Result<std::shared_ptr<Node>> Node::create(NodeSettings settings) {
     KVSAFE_ASSIGN(node->shell_, Shell::create(settings.network, settings.log));
     KVSAFE_ASSIGN(const kvsafe_runner table,
                   load_cpu_runner(checkpoint, std::move(built_in->options)));
-    node->runner_ = std::make_unique<HostedRunner>(table);
-    node->runner_->take_ownership();
+    node->runner_.emplace(table).take_ownership();
     KVSAFE_TRY(node->start(table, std::move(limits), settings));
   } else {
     const auto& table = std::get<kvsafe_runner>(settings.runner);
     KVSAFE_ASSIGN(Limits limits, limits_of(settings, table));
     KVSAFE_ASSIGN(node->shell_, Shell::create(settings.network, settings.log));
-    node->runner_ = std::make_unique<HostedRunner>(table);
+    node->runner_.emplace(table);
     KVSAFE_TRY(node->start(table, std::move(limits), settings));
   }
   return node;
@@ -118,8 +117,10 @@ Status Node::start(const kvsafe_runner& table, Limits limits, NodeSettings& sett
            .page_tokens = layout.page_tokens(),
            .vocab_size = serving.vocab_size};
   shell_->address().copy(info_.address, sizeof info_.address - 1);
-  return shell_->start(std::make_unique<Machine>(
-      shell_->environment(), pool_, role_, std::move(serving), *runner_, std::move(arithmetic)));
+  return shell_->start(
+      std::make_unique<Machine>(shell_->environment(), pool_, role_, std::move(serving), *runner_,
+                                std::move(arithmetic)),
+      pool_);
 }
 
 Status Node::check_is_decode() const {
@@ -142,13 +143,13 @@ void Node::submit(RequestId id, Prompt prompt, const GenerateOptions& options,
   });
 }
 
-void Node::cancel(RequestId id) {
-  shell_->post([id](Machine& machine) { machine.decode().cancel(id); });
+Task Node::prepare_cancel(RequestId id) {
+  return shell_->prepare([id](Machine& machine) { machine.decode().cancel(id); });
 }
 
 Result<std::weak_ptr<Preflight>> Node::start_preflight(
     PrefillId prefill, std::unique_ptr<Preflight::Observer> observer) {
-  return shell_->call<std::weak_ptr<Preflight>>([&](Machine& machine) {
+  return shell_->call_alone<std::weak_ptr<Preflight>>([&](Machine& machine) {
     return Preflight::start(
         machine.decode(), prefill, [this] { return new_request_id(); }, std::move(observer));
   });
@@ -160,20 +161,26 @@ void Node::cancel(const std::weak_ptr<Preflight>& preflight) {
   });
 }
 
+// Allocates nothing on this thread, since a node that has been closed cannot be opened again.
 Status Node::drain(Duration timeout) {
   const Instant deadline = std::chrono::steady_clock::now() + timeout;
-  shell_->post([](Machine& machine) {
+  // A node that has stopped needs telling neither of these things.
+  std::ignore = shell_->call([](Machine& machine) {
     machine.scheduler().close({Code::kShuttingDown, "the node is draining; try another"});
+    return Status();
   });
   for (;;) {
     KVSAFE_ASSIGN(const kvsafe_stats now, stats());
     if (now.requests_active == 0 && now.pages_in_use == 0) return {};
     if (std::chrono::steady_clock::now() >= deadline) {
-      shell_->post([](Machine& machine) {
+      std::ignore = shell_->call([](Machine& machine) {
         machine.scheduler().fail_all({Code::kShuttingDown, "the node ran out of time to drain"});
+        return Status();
       });
-      return fail(Code::kDeadline, "draining took over {} ms; requests left: {}, pages in use: {}",
-                  to_ms(timeout), now.requests_active, now.pages_in_use);
+      return fail(error_anyway(Code::kDeadline, [&] {
+        return fmt::format("draining took over {} ms; requests left: {}, pages in use: {}",
+                           to_ms(timeout), now.requests_active, now.pages_in_use);
+      }));
     }
     std::this_thread::sleep_for(kDrainPollInterval);
   }

@@ -45,13 +45,15 @@ class Node {
   const kvsafe_node_info& info() const { return info_; }
   const std::shared_ptr<const Tokenizer>& tokenizer() const { return tokenizer_; }
   Result<kvsafe_stats> stats() { return shell_->stats(); }
+  std::shared_ptr<const StopReason> stop_reason() const { return shell_->stop_reason(); }
 
   Status check_is_decode() const;
   Result<PrefillId> add_prefill(const std::string& address);
   RequestId new_request_id() { return RequestId{++last_request_id_}; }
   void submit(RequestId id, Prompt prompt, const GenerateOptions& options,
               std::unique_ptr<Recipient> recipient);
-  void cancel(RequestId id);
+  // Calling the result, once, cancels the request. That cannot fail.
+  Task prepare_cancel(RequestId id);
 
   Result<std::weak_ptr<Preflight>> start_preflight(PrefillId prefill,
                                                    std::unique_ptr<Preflight::Observer> observer);
@@ -82,7 +84,7 @@ class Node {
   kvsafe_layout layout_{};
   kvsafe_runner_setup setup_{};
 
-  std::unique_ptr<HostedRunner> runner_;
+  std::optional<HostedRunner> runner_;  // In place, so that taking a table over cannot fail.
   std::thread::id runner_thread_;
   std::unique_ptr<Shell> shell_;
 };

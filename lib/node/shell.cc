@@ -1,8 +1,21 @@
 #include "node/shell.h"
 
+#include <algorithm>
+
 #include "net/tls_network.h"
 
 namespace kvsafe {
+namespace {
+
+template <typename F>
+void attempt(F step) noexcept {
+  try {
+    step();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the caller has a way that cannot fail.
+  }
+}
+
+}  // namespace
 
 Shell::Shell() = default;
 
@@ -12,6 +25,7 @@ Result<std::unique_ptr<Shell>> Shell::create(const std::optional<NetworkSettings
                                              Logger log) {
   std::unique_ptr<Shell> shell(new Shell);
   KVSAFE_ASSIGN(shell->loop_, EventLoop::create());
+  KVSAFE_ASSIGN(shell->inbox_, Inbox::create(*shell->loop_));
   const Timeouts timeouts = network ? network->timeouts : Timeouts();
   if (network) {
     KVSAFE_ASSIGN(const ClusterKey key, ClusterKey::load(network->key_file));
@@ -21,39 +35,58 @@ Result<std::unique_ptr<Shell>> Shell::create(const std::optional<NetworkSettings
     shell->address_ = shell->network_->address();
   }
   shell->environment_.emplace(
-      Environment{*shell->loop_, shell->network_.get(), shell->entropy_, log, timeouts});
+      Environment{*shell->inbox_, shell->network_.get(), shell->entropy_, log, timeouts});
   return shell;
 }
 
-Status Shell::start(std::unique_ptr<Machine> machine) {
+Status Shell::start(std::unique_ptr<Machine> machine, std::weak_ptr<Pool> pool) {
   machine_ = std::move(machine);
-  // After a broken invariant nothing in the machine can be trusted to serve, but the host lives on.
-  KVSAFE_TRY(loop_->start([this](Error why) {
+  pool_ = std::move(pool);
+  return loop_->start([this](Error why) {
     why.code = Code::kInternal;  // Even out of memory: no retry here can succeed.
-    stop_machine(why);
-  }));
-  running_ = true;
-  return {};
+    attempt([&] { environment_->log.error("stopped: {}", why.message); });
+    dismantle(why);
+  });
 }
 
 void Shell::stop() noexcept {
-  if (!loop_) return;
+  if (!inbox_) return;
   loop_->stop();
-  if (std::exchange(running_, false)) stop_machine({Code::kShuttingDown, "shutting down"});
-  network_.reset();
-  machine_.reset();
+  dismantle({Code::kShuttingDown, "shutting down"});
 }
 
 Result<kvsafe_stats> Shell::stats() {
-  return call<kvsafe_stats>([](const Machine& machine) { return machine.stats(); });
+  Result<kvsafe_stats> now =
+      call<kvsafe_stats>([](const Machine& machine) { return machine.stats(); });
+  if (now || now.error().code != Code::kInternal) return now;
+
+  const std::lock_guard lock(dismantling_);
+  kvsafe_stats stats = last_stats_;
+  // A step or a host's pin can hold pages for longer than the machine lived.
+  const auto pool = pool_.lock();
+  const PageCounts pages = pool ? pool->counts() : PageCounts();
+  stats.pages_in_use = pages.in_use;
+  stats.pages_quarantined = pages.quarantined;
+  stats.pages_allocated_total = std::max(stats.pages_allocated_total, pages.allocated_total);
+  return stats;
 }
 
-void Shell::stop_machine(const Error& why) noexcept {
-  try {
-    machine_->stop(why);
-    if (why.code != Code::kShuttingDown) environment_->log.error("stopped: {}", why.message);
-  } catch (...) {  // NOLINT(bugprone-empty-catch): what is left ends when the machine is destroyed.
+// Stopping the machine tells the peers why, but needs memory and a sound machine. Destroying it
+// needs neither: each operation that is left then ends itself, and the peers see their sockets
+// close.
+void Shell::dismantle(const Error& why) noexcept {
+  stop_reason_->set(why);
+  if (machine_) attempt([&] { machine_->stop(why); });
+
+  const std::lock_guard lock(dismantling_);
+  if (machine_) {
+    last_stats_ = machine_->stats();
+    last_stats_.requests_failed_total += std::exchange(last_stats_.requests_active, 0);
+    last_stats_.peers_connected = last_stats_.peers_unlike = 0;
   }
+  inbox_->close();
+  network_.reset();
+  machine_.reset();
 }
 
 }  // namespace kvsafe
