@@ -17,7 +17,7 @@ function(kvsafe_test name)
     DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
 endfunction()
 
-foreach(folder support base request pool net kernels model runner decode scenarios abi replay)
+foreach(folder support base request pool net kernels model runner decode scenarios abi oom replay)
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(sim)

@@ -1,0 +1,316 @@
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <thread>
+
+#include "tests/oom/scenarios.h"
+#include "tests/support/checkpoint_writer.h"
+#include "tests/support/toy_model.h"
+
+namespace kvsafe::oom {
+namespace {
+
+// With a normaliser, a pattern, an added token, and a key whose first value is overwritten.
+constexpr std::string_view kTokenizer = R"({
+  "version": {"replaced": [[1], {"by": "the next"}]},
+  "version": "1.0",
+  "normalizer": {"type": "NFC"},
+  "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": true},
+  "decoder": {"type": "ByteLevel"},
+  "added_tokens": [{"id": 8, "content": "<|the end of the text|>", "special": true}],
+  "model": {
+    "type": "BPE",
+    "vocab": {"a": 0, "b": 1, "\u0120": 2, "\u00c3": 3, "\u00a9": 4, "ab": 5, "abab": 6,
+              "abababababababababab": 7},
+    "merges": [["a", "b"], ["ab", "ab"]]
+  }
+})";
+
+enum : uint64_t { kFirst = 1, kSecond, kThird };
+
+// The toy model. Its steps run on the node's thread for them, or else are held for the scenario.
+class Runner {
+ public:
+  const kvsafe_step* held_step() { return held_.exchange(nullptr); }
+  void run(const kvsafe_step& step) const { toy::run_step(*setup_->layout, step, toy::kSound); }
+
+  std::atomic<bool> holds_steps = false;
+  int times_released = 0;
+
+ private:
+  void submit(const kvsafe_step& step) {
+    if (holds_steps) {
+      held_ = &step;
+    } else {
+      run(step);
+      CHECK(kvsafe_step_complete(step.id, nullptr, nullptr) == KVSAFE_OK);
+    }
+  }
+
+  const std::vector<kvsafe_plane> planes_ = toy::planes();
+  const kvsafe_layout layout_ = toy::layout_of(planes_, 4);
+  const kvsafe_runner_setup* setup_ = nullptr;
+  std::atomic<const kvsafe_step*> held_ = nullptr;
+
+ public:
+  const kvsafe_runner table{
+      .struct_size = sizeof table,
+      .context = this,
+      .model_id = "a toy with a long name",
+      .layout = &layout_,
+      .vocab_size = toy::kVocabSize,
+      .context_tokens = 16,
+      .attach = [](void* self, const kvsafe_runner_setup* setup, kvsafe_error*) -> kvsafe_code {
+        static_cast<Runner*>(self)->setup_ = setup;
+        return KVSAFE_OK;
+      },
+      .submit = [](void* self,
+                   const kvsafe_step* step) { static_cast<Runner*>(self)->submit(*step); },
+      .release = [](void* self) { ++static_cast<Runner*>(self)->times_released; }};
+};
+
+// A node, with the requests that it has been given. Its pool holds one of them at a time.
+class Node {
+ public:
+  Node(Trial& given, kvsafe_node_config config, bool is_exposed = false) : trial(given) {
+    config.struct_size = sizeof config;
+    config.runner = config.model_path ? nullptr : &runner.table;
+    config.context_tokens = config.pool_tokens = 16;
+    config.chunk_tokens = 6;
+    config.max_running = 2;
+    config.log = discard_log;
+    const auto create = [&] { SWEEP(kvsafe_node_create, &config, &handle); };
+    is_exposed ? trial.expose_threads(create) : create();
+    CHECK(runner.times_released == 0);
+    NEVER_FAILS(kvsafe_node_get_info, handle, &info);
+  }
+
+  ~Node() {
+    if (handle.id != 0) {
+      NEVER_FAILS(kvsafe_node_drain, handle, kPatienceMs);
+      CHECK(stats().pages_in_use == 0);
+      release();
+    }
+    for (const kvsafe_request request : requests_) NEVER_FAILS(kvsafe_request_release, request);
+  }
+
+  void release() {
+    NEVER_FAILS(kvsafe_node_release, handle);
+    handle = {};
+    CHECK(runner.times_released == (info.vocab_size == toy::kVocabSize ? 1 : 0));
+  }
+
+  kvsafe_request submit(uint64_t user_data) {
+    const std::vector<uint32_t> prompt = toy::prompt(10, user_data);
+    const kvsafe_request_options options{.struct_size = sizeof options,
+                                         .max_tokens = 3,
+                                         .seed = user_data,
+                                         .temperature = 1,
+                                         .timeout_ms = 2 * kPatienceMs,
+                                         .keep_logits = 1};
+    kvsafe_request request{};
+    SWEEP(kvsafe_request_submit, handle, prompt.data(), prompt.size(), &options, trial.queue(),
+          user_data, &request);
+    return requests_.emplace_back(request);
+  }
+
+  kvsafe_stats stats() {
+    kvsafe_stats now{.struct_size = sizeof now};
+    NEVER_FAILS(kvsafe_node_get_stats, handle, &now);
+    return now;
+  }
+
+  // Submits a request, and waits until its first step is held. Null if the request ends instead.
+  const kvsafe_step* hold(uint64_t user_data) {
+    runner.holds_steps = true;
+    submit(user_data);
+    const kvsafe_step* step = nullptr;
+    while (!(step = runner.held_step()) && !trial.has_ended(user_data)) {
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+    runner.holds_steps = false;
+    return step;
+  }
+
+  kvsafe_request last_request() const { return requests_.back(); }
+
+  Trial& trial;
+  Runner runner;
+  kvsafe_node handle{};
+  kvsafe_node_info info{.struct_size = sizeof info};
+
+ private:
+  std::vector<kvsafe_request> requests_;
+};
+
+constexpr kvsafe_node_config kPrefill{.role = KVSAFE_ROLE_PREFILL, .network = &kListening};
+constexpr kvsafe_node_config kBuiltIn{.model_path = kModelFolder, .threads = 2, .page_tokens = 4};
+
+void tokenizer(Trial& trial) {
+  kvsafe_tokenizer opened{};
+  SWEEP(kvsafe_tokenizer_open, kModelFolder, &opened);
+  const std::string_view text = "ababababababababa e\u0301<|the end of the text|>";
+  const std::vector<uint32_t> expected = {2, 6, 6, 6, 6, 0, 2, 3, 4, 8};
+  std::vector<uint32_t> tokens(expected.size());
+  size_t count = 0;
+  SWEEP(kvsafe_tokenize, opened, text.data(), text.size(), 0, tokens.data(), tokens.size(), &count);
+  CHECK(tokens == expected);
+  std::string back(32, '\0');
+  SWEEP(kvsafe_detokenize, opened, tokens.data(), count, back.data(), back.size(), &count);
+  CHECK(back.substr(0, count) == " ababababababababa \u00e9");
+  NEVER_FAILS(kvsafe_tokenizer_release, opened);
+}
+
+void plan(Trial& trial) {
+  kvsafe_node_config config = kBuiltIn;
+  config.struct_size = sizeof config;
+  kvsafe_plan exact{.struct_size = sizeof exact};
+  kvsafe_plan fitted = exact;
+  OK(kvsafe_node_plan, &config, 3, 0, &exact);
+  SWEEP(kvsafe_node_plan, &config, 0, exact.total_bytes, &fitted);
+  CHECK(fitted.concurrency == 3 && fitted.total_bytes == exact.total_bytes);
+}
+
+void built_in_runner(Trial& trial) {
+  kvsafe_node_config config = kBuiltIn;
+  OK(kvsafe_queue_create, &config.progress_queue);
+  Node node(trial, config, /*is_exposed=*/true);
+  OK(kvsafe_queue_release, config.progress_queue);
+  node.submit(kFirst);
+  trial.ends(kFirst);
+}
+
+void request(Trial& trial) {
+  kvsafe_node_config config{.network = &kDialling};
+  OK(kvsafe_tokenizer_open, kModelFolder, &config.tokenizer);
+  Node prefill(trial, kPrefill);
+  Node decode(trial, config);
+  OK(kvsafe_tokenizer_release, config.tokenizer);
+  uint32_t number = 0;
+  SWEEP(kvsafe_node_add_prefill, decode.handle, prefill.info.address, &number);
+  CHECK(number == 1);
+  const kvsafe_request submitted = decode.submit(kFirst);
+  CHECK(trial.ends(kFirst));
+  std::array<float, toy::kVocabSize> logits{};
+  size_t count = 0;
+  SWEEP(kvsafe_request_get_logits, submitted, 0, logits.data(), logits.size(), &count);
+  CHECK(count == logits.size() && decode.stats().requests_finished_total == 1);
+}
+
+// The second request can start only when the cancelled first one's step gives its pages back.
+void late_step(Trial& trial) {
+  Node node(trial, {}, /*is_exposed=*/true);
+  const kvsafe_step* step = node.hold(kFirst);
+  NEVER_FAILS(kvsafe_request_cancel, node.last_request());
+  trial.ends(kFirst, KVSAFE_STATE_CANCELLED);
+  node.submit(kSecond);
+  node.stats();  // Twice, so that the node has tried to start it, and found no room.
+  node.stats();
+  if (step) NEVER_FAILS(kvsafe_step_complete, step->id, nullptr);
+  trial.ends(kSecond);
+}
+
+void failed_step(Trial& trial) {
+  Node node(trial, {});
+  const kvsafe_step* step = node.hold(kFirst);
+  NEVER_FAILS(kvsafe_step_complete, step->id, "the device has fallen off the bus");
+  CHECK(trial.ends(kFirst, KVSAFE_STATE_FAILED));
+}
+
+void drain_runs_out_of_time(Trial& trial) {
+  Node node(trial, {});
+  const kvsafe_step* step = node.hold(kFirst);
+  trial.never_fails("kvsafe_node_drain", [&](kvsafe_error* error) {
+    return kvsafe_node_drain(node.handle, 0, error) == KVSAFE_E_DEADLINE ? KVSAFE_OK : KVSAFE_E_IO;
+  });
+  CHECK(trial.ends(kFirst, KVSAFE_STATE_FAILED));
+  OK(kvsafe_step_complete, step->id, nullptr);
+}
+
+void nodes_released_in_use(Trial& trial) {
+  trial.set_sparing(true);
+  Node prefill(trial, kPrefill);
+  Node decode(trial, {.network = &kDialling});
+  OK(kvsafe_node_add_prefill, decode.handle, prefill.info.address, nullptr);
+  decode.hold(kFirst);
+  decode.submit(kSecond);
+  trial.set_sparing(false);
+  decode.release();
+  prefill.release();
+  trial.stops(kFirst);
+  trial.stops(kSecond);
+}
+
+template <uint32_t kExposedRole>
+void exposed_requests(Trial& trial) {
+  kvsafe_node_config config{.network = &kDialling};
+  OK(kvsafe_tokenizer_open, kModelFolder, &config.tokenizer);
+  Node prefill(trial, kPrefill, kExposedRole == KVSAFE_ROLE_PREFILL);
+  Node decode(trial, config, kExposedRole == KVSAFE_ROLE_DECODE);
+  OK(kvsafe_tokenizer_release, config.tokenizer);
+  MAY_FAIL(kvsafe_node_add_prefill, decode.handle, prefill.info.address, nullptr);
+  decode.submit(kFirst);
+  decode.submit(kSecond);
+  const bool served = trial.ends(kFirst) & trial.ends(kSecond);
+  if (served && !trial.is_reference()) return;
+  decode.submit(kThird);  // A node that has stopped still answers.
+  trial.ends(kThird);
+}
+
+void preflight(Trial& trial) {
+  trial.set_sparing(true);
+  Node node(trial, {}, /*is_exposed=*/true);
+  trial.set_sparing(false);
+  kvsafe_preflight started{};
+  SWEEP(kvsafe_preflight_start, node.handle, nullptr, trial.queue(), kFirst, &started);
+  CHECK(trial.ends(kFirst));
+  std::array<kvsafe_check, 4> checks{};
+  size_t count = 0;
+  SWEEP(kvsafe_preflight_get_checks, started, checks.data(), checks.size(), sizeof checks[0],
+        &count);
+  CHECK(count == checks.size());
+  SWEEP(kvsafe_preflight_release, started);
+}
+
+void exposed_preflight(Trial& trial) {
+  Node node(trial, {}, /*is_exposed=*/true);
+  kvsafe_preflight started{};
+  if (!MAY_FAIL(kvsafe_preflight_start, node.handle, nullptr, trial.queue(), kFirst, &started)) {
+    return;
+  }
+  trial.ends(kFirst);
+  OK(kvsafe_preflight_release, started);
+}
+
+using enum Scenario::Victim;
+
+constexpr auto kScenarios = std::to_array<Scenario>({
+    {"tokenizer", kCaller, tokenizer},
+    {"plan", kCaller, plan},
+    {"built_in_runner", kCaller, built_in_runner},
+    {"request", kCaller, request},
+    {"late_step", kCaller, late_step},
+    {"failed_step", kCaller, failed_step},
+    {"drain_runs_out_of_time", kCaller, drain_runs_out_of_time},
+    {"nodes_released_in_use", kCaller, nodes_released_in_use},
+    {"preflight", kCaller, preflight},
+    {"built_in_runner_threads", kLibraryThreads, built_in_runner},
+    {"late_step_threads", kLibraryThreads, late_step},
+    {"decode_threads", kLibraryThreads, exposed_requests<KVSAFE_ROLE_DECODE>},
+    {"prefill_threads", kLibraryThreads, exposed_requests<KVSAFE_ROLE_PREFILL>},
+    {"preflight_threads", kLibraryThreads, exposed_preflight},
+});
+
+}  // namespace
+
+std::span<const Scenario> serving_scenarios() { return kScenarios; }
+
+void write_model() {
+  CheckpointFiles files =
+      random_checkpoint({.layer_count = 1, .hidden_size = 12, .mlp_size = 9, .head_count = 2});
+  files.shard_count = 2;
+  files.write(kModelFolder);
+  std::ofstream(std::string(kModelFolder) + "/tokenizer.json") << kTokenizer;
+}
+
+}  // namespace kvsafe::oom
