@@ -139,7 +139,7 @@ def test_verdict_says_what_happened(start, replacement, status, words):
     ("replacement", "status", "words"),
     [
         ("return 1;", 0, "seed 7: the admission checker"),
-        ("return length > 50;", 1, "no violation in 20 seeds"),
+        ("return length > 50;", 1, "no violation in 200 seeds"),
         ("exit(2);", 1, "1 could not be tried"),
     ],
 )

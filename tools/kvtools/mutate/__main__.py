@@ -20,7 +20,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--list", action="store_true", help="print the removals, and build nothing")
     add("--check", action="store_true", help="check that every edit applies, and build nothing")
     add("--simulator", action="store_true", help="ask the simulator alone, instead of the tests")
-    add("--seeds", type=int, default=20, metavar="N", help="for the simulator (20)")
+    add("--seeds", type=int, default=200, metavar="N", help="for the simulator (200)")
     add("--grace", type=float, default=120, metavar="S", help="seconds' slack before a hang (120)")
     add("--root", type=Path, default=Path(__file__).parents[3], help="the tree to copy")
     return parser
