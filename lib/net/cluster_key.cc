@@ -132,8 +132,10 @@ Status generate_key_file(const std::string& path) {
   SystemEntropy().fill(key);
   WipedArray<char, kPrefix.size() + kDigitCount + 1> line{};
   char* next = std::ranges::copy(kPrefix, line.data()).out;
-  for (const std::byte byte : key)
-    next = fmt::format_to(next, "{:02x}", std::to_integer<int>(byte));
+  for (const std::byte byte : key) {
+    for (const int shift : {4, 0})
+      *next++ = "0123456789abcdef"[std::to_integer<int>(byte >> shift) % 16];
+  }
   *next = '\n';
 
   const UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
