@@ -19,6 +19,10 @@ kvsafe_code report(const Error& failure, kvsafe_error* error) noexcept {
 size_t copy_text(std::string_view text, std::span<char> buffer) noexcept {
   text = utf8_prefix(text, buffer.size() - 1);
   *std::ranges::copy(text, buffer.begin()).out = '\0';
+  for (size_t at = 0; at < text.size(); ++at) {
+    at += utf8_valid_prefix(text.substr(at)).size();
+    if (at < text.size()) buffer[at] = '?';
+  }
   return text.size();
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/utf8.h"
+
 namespace kvsafe {
 
 Identity Identity::of(const Pool& pool, std::string service, std::string arithmetic) {
@@ -25,7 +27,7 @@ Status Identity::check_compatible(const Identity& theirs) const {
     const std::string_view value = found == theirs.fields.end() ? "" : found->value.c_str();
     if (found == theirs.fields.end() || *found != ours) {
       return fail(Code::kMismatch, "{} differs: \"{:.160}\" here, \"{:.160}\" there{}", ours.name,
-                  ours.value, value,
+                  utf8_repaired(ours.value), utf8_repaired(value),
                   ours.name == "block_tokens" ? "; by default it is page_tokens" : "");
     }
   }

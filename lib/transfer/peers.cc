@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/utf8.h"
+
 namespace kvsafe {
 namespace {
 
@@ -144,7 +146,8 @@ Status Peers::greet(PeerId id, Peer& peer, const message::Hello& hello) {
     environment_.log.warning(
         "peer {}: its arithmetic is \"{:.160}\" and ours is \"{:.160}\", so output can differ in "
         "its last bits from a local run's",
-        peer.address, hello.identity.arithmetic, identity_.arithmetic);
+        peer.address, utf8_repaired(hello.identity.arithmetic),
+        utf8_repaired(identity_.arithmetic));
   }
   for (Frame& frame : std::exchange(peer.held, {})) {
     environment_.network->send(id, std::move(frame));

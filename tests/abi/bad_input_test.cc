@@ -173,5 +173,17 @@ TEST_F(BadInput, LongMessageIsCutBetweenCharacters) {
   EXPECT_TRUE(message.ends_with("日")) << message;
 }
 
+TEST_F(BadInput, BytesThatAreNotUtf8NeverReachAMessage) {
+  kvsafe_tokenizer tokenizer{};
+  EXPECT_TRUE(failed(kvsafe_tokenizer_open(folder.path("日\xff\xc3.").c_str(), &tokenizer, &error),
+                     KVSAFE_E_IO, {"/日??."}));
+
+  prefill_runner.table.model_id = "toy\xff";
+  const kvsafe_node decode = start_decode();
+  connect(decode, start_prefill());
+  EXPECT_TRUE(
+      ended_as(generate(decode, {1, 2}), KVSAFE_STATE_REJECTED, KVSAFE_E_MISMATCH, {"toy\uFFFD"}));
+}
+
 }  // namespace
 }  // namespace kvsafe::host
