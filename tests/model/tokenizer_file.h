@@ -13,6 +13,17 @@
 
 namespace kvsafe {
 
+// A pre-tokenizer's step. Llama 3 groups digits with "{1,3}", and Qwen2 with nothing.
+inline std::string split_step(const std::string& digits) {
+  return R"({"type": "Split", "behavior": "Isolated", "invert": false, "pattern": {"Regex": ")"
+         R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N})" +
+         digits + R"(| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"}})";
+}
+
+inline std::string sequence_of(const std::vector<std::string>& steps) {
+  return fmt::format(R"({{"type": "Sequence", "pretokenizers": [{}]}})", fmt::join(steps, ", "));
+}
+
 // A small tokenizer.json. Each byte's id is its value. The merges' results follow from 256, then
 // the words, then the added tokens.
 struct TokenizerFile {
@@ -28,6 +39,12 @@ struct TokenizerFile {
       {"decoder", R"({"type": "ByteLevel"})"}};
 
   Result<std::shared_ptr<const Tokenizer>> open() const {
+    const TempDir dir;
+    dir.write("tokenizer.json", json());
+    return Tokenizer::open(dir.path());
+  }
+
+  std::string json() const {
     std::map<std::string, std::string> vocab;
     Token id = 0;
     for (int stand_in = 256; id < 256; ++id) {
@@ -49,9 +66,7 @@ struct TokenizerFile {
     whole.model.emplace("vocab", object(vocab));
     whole.model.emplace("merges", fmt::format("[{}]", fmt::join(pairs, ", ")));
     whole.fields.emplace("model", object(whole.model));
-    const TempDir dir;
-    dir.write("tokenizer.json", object(whole.fields));
-    return Tokenizer::open(dir.path());
+    return object(whole.fields);
   }
 
  private:

@@ -22,17 +22,6 @@ constexpr const char* kGpt2 = R"({"type": "ByteLevel", "add_prefix_space": false
 constexpr const char* kBytesOnly =
     R"({"type": "ByteLevel", "add_prefix_space": false, "use_regex": false})";
 
-// Llama 3 groups digits with "{1,3}", and Qwen2 with nothing.
-std::string split_step(const std::string& digits) {
-  return R"({"type": "Split", "behavior": "Isolated", "invert": false, "pattern": {"Regex": ")"
-         R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N})" +
-         digits + R"(| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"}})";
-}
-
-std::string sequence_of(const Words& steps) {
-  return fmt::format(R"({{"type": "Sequence", "pretokenizers": [{}]}})", fmt::join(steps, ", "));
-}
-
 Words words_of(const Words& steps, std::string_view text) {
   std::vector<Json> parsed;
   for (const std::string& step : steps) parsed.push_back(must(Json::parse(step, "a step")));
