@@ -31,57 +31,70 @@ enum : uint64_t { kFirst = 1, kSecond, kThird };
 // The toy model. Its steps run on the node's thread for them, or else are held for the scenario.
 class Runner {
  public:
-  const kvsafe_step* held_step() { return held_.exchange(nullptr); }
-  void run(const kvsafe_step& step) const { toy::run_step(*setup_->layout, step, toy::kSound); }
+  kvsafe_runner table() {
+    return {.struct_size = sizeof(kvsafe_runner),
+            .context = this,
+            .model_id = "a toy with a long name",
+            .layout = &layout_,
+            .vocab_size = toy::kVocabSize,
+            .context_tokens = 16,
+            .attach = attach,
+            .submit = submit,
+            .release = [](void* self) { ++static_cast<Runner*>(self)->times_released; }};
+  }
 
-  std::atomic<bool> holds_steps = false;
+  // Holds the next step that comes between `start` and `is_too_late`. Null if none does.
+  const kvsafe_step* hold(const std::function<void()>& start,
+                          const std::function<bool()>& is_too_late) {
+    wants_step_ = true;
+    start();
+    while (!held_) {
+      if (is_too_late() && wants_step_.exchange(false)) break;
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+    return held_.exchange(nullptr);
+  }
+
   int times_released = 0;
 
  private:
-  void submit(const kvsafe_step& step) {
-    if (holds_steps) {
-      held_ = &step;
+  static kvsafe_code attach(void* self, const kvsafe_runner_setup* setup, kvsafe_error* /*error*/) {
+    static_cast<Runner*>(self)->setup_ = setup;
+    return KVSAFE_OK;
+  }
+
+  static void submit(void* self, const kvsafe_step* step) {
+    Runner& runner = *static_cast<Runner*>(self);
+    if (runner.wants_step_.exchange(false)) {
+      runner.held_ = step;
     } else {
-      run(step);
-      CHECK(kvsafe_step_complete(step.id, nullptr, nullptr) == KVSAFE_OK);
+      toy::run_step(*runner.setup_->layout, *step, toy::kSound);
+      CHECK(kvsafe_step_complete(step->id, nullptr, nullptr) == KVSAFE_OK);
     }
   }
 
   const std::vector<kvsafe_plane> planes_ = toy::planes();
   const kvsafe_layout layout_ = toy::layout_of(planes_, 4);
   const kvsafe_runner_setup* setup_ = nullptr;
+  std::atomic<bool> wants_step_ = false;
   std::atomic<const kvsafe_step*> held_ = nullptr;
-
- public:
-  const kvsafe_runner table{
-      .struct_size = sizeof table,
-      .context = this,
-      .model_id = "a toy with a long name",
-      .layout = &layout_,
-      .vocab_size = toy::kVocabSize,
-      .context_tokens = 16,
-      .attach = [](void* self, const kvsafe_runner_setup* setup, kvsafe_error*) -> kvsafe_code {
-        static_cast<Runner*>(self)->setup_ = setup;
-        return KVSAFE_OK;
-      },
-      .submit = [](void* self,
-                   const kvsafe_step* step) { static_cast<Runner*>(self)->submit(*step); },
-      .release = [](void* self) { ++static_cast<Runner*>(self)->times_released; }};
 };
 
 // A node, with the requests that it has been given. Its pool holds one of them at a time.
 class Node {
  public:
-  Node(Trial& given, kvsafe_node_config config, bool is_exposed = false) : trial(given) {
+  Node(Trial& given, kvsafe_node_config config, bool is_exposed = false)
+      : trial(given), is_toy_(!config.model_path) {
+    const kvsafe_runner table = runner_.table();
     config.struct_size = sizeof config;
-    config.runner = config.model_path ? nullptr : &runner.table;
+    config.runner = is_toy_ ? &table : nullptr;
     config.context_tokens = config.pool_tokens = 16;
     config.chunk_tokens = 6;
     config.max_running = 2;
     config.log = discard_log;
     const auto create = [&] { SWEEP(kvsafe_node_create, &config, &handle); };
     is_exposed ? trial.expose_threads(create) : create();
-    CHECK(runner.times_released == 0);
+    CHECK(runner_.times_released == 0);
     NEVER_FAILS(kvsafe_node_get_info, handle, &info);
   }
 
@@ -97,7 +110,7 @@ class Node {
   void release() {
     NEVER_FAILS(kvsafe_node_release, handle);
     handle = {};
-    CHECK(runner.times_released == (info.vocab_size == toy::kVocabSize ? 1 : 0));
+    CHECK(runner_.times_released == (is_toy_ ? 1 : 0));
   }
 
   kvsafe_request submit(uint64_t user_data) {
@@ -122,24 +135,18 @@ class Node {
 
   // Submits a request, and waits until its first step is held. Null if the request ends instead.
   const kvsafe_step* hold(uint64_t user_data) {
-    runner.holds_steps = true;
-    submit(user_data);
-    const kvsafe_step* step = nullptr;
-    while (!(step = runner.held_step()) && !trial.has_ended(user_data)) {
-      std::this_thread::sleep_for(std::chrono::microseconds(50));
-    }
-    runner.holds_steps = false;
-    return step;
+    return runner_.hold([&] { submit(user_data); }, [&] { return trial.has_ended(user_data); });
   }
 
   kvsafe_request last_request() const { return requests_.back(); }
 
   Trial& trial;
-  Runner runner;
   kvsafe_node handle{};
   kvsafe_node_info info{.struct_size = sizeof info};
 
  private:
+  const bool is_toy_;
+  Runner runner_;
   std::vector<kvsafe_request> requests_;
 };
 
@@ -251,15 +258,15 @@ void exposed_requests(Trial& trial) {
   MAY_FAIL(kvsafe_node_add_prefill, decode.handle, prefill.info.address, nullptr);
   decode.submit(kFirst);
   decode.submit(kSecond);
-  const bool served = trial.ends(kFirst) & trial.ends(kSecond);
-  if (served && !trial.is_reference()) return;
+  const bool first_finished = trial.ends(kFirst);
+  if (trial.ends(kSecond) && first_finished && !trial.is_reference()) return;
   decode.submit(kThird);  // A node that has stopped still answers.
   trial.ends(kThird);
 }
 
 void preflight(Trial& trial) {
   trial.set_sparing(true);
-  Node node(trial, {}, /*is_exposed=*/true);
+  Node node(trial, {});
   trial.set_sparing(false);
   kvsafe_preflight started{};
   SWEEP(kvsafe_preflight_start, node.handle, nullptr, trial.queue(), kFirst, &started);
