@@ -94,20 +94,6 @@ using namespace kvsafe::oom;
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved.
 extern "C" {
 
-void* mmap(void* address, size_t size, int protection, int flags, int fd, off_t offset) noexcept {
-  static auto* const real = next_definition<void*(void*, size_t, int, int, int, off_t)>("mmap");
-  if (strikes(Allocation::kMapping)) return MAP_FAILED;
-  void* memory = real(address, size, protection, flags, fd, offset);
-  if (memory != MAP_FAILED) mapping_count.add(1);
-  return memory;
-}
-
-int munmap(void* address, size_t size) noexcept {
-  static auto* const real = next_definition<int(void*, size_t)>("munmap");
-  mapping_count.add(-1);
-  return real(address, size);
-}
-
 int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*body)(void*),
                    void* argument) noexcept {
   static auto* const real =
@@ -122,7 +108,22 @@ int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*
   return 0;
 }
 
+// A sanitizer calls these itself, before it can run instrumented code.
 #ifndef KVSAFE_SANITIZED
+
+void* mmap(void* address, size_t size, int protection, int flags, int fd, off_t offset) noexcept {
+  static auto* const real = next_definition<void*(void*, size_t, int, int, int, off_t)>("mmap");
+  if (strikes(Allocation::kMapping)) return MAP_FAILED;
+  void* memory = real(address, size, protection, flags, fd, offset);
+  if (memory != MAP_FAILED) mapping_count.add(1);
+  return memory;
+}
+
+int munmap(void* address, size_t size) noexcept {
+  static auto* const real = next_definition<int(void*, size_t)>("munmap");
+  mapping_count.add(-1);
+  return real(address, size);
+}
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): glibc's own allocator.
 void* __libc_malloc(size_t size);

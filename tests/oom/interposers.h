@@ -1,7 +1,8 @@
 #pragma once
 
-// Extends AllocationFault from operator new to OpenSSL's allocator, mmap(), pthread_create() and,
-// where no sanitizer owns it, malloc(). That last one covers xxHash, PCRE2, Asio and the C library.
+// Extends AllocationFault from operator new to OpenSSL's allocator and pthread_create(), and
+// without a sanitizer to mmap() and malloc(). That last one covers xxHash, PCRE2, Asio and the C
+// library.
 
 #include <cstdint>
 
