@@ -98,6 +98,15 @@ class Engine {
     OK(kvsafe_pin_release, pin);
   }
 
+  void expect_no_plane_is_written_at(uint64_t position) const {
+    for (uint32_t plane = 0; plane < planes_.size(); ++plane) {
+      const kvsafe_region slot{sizeof slot, position, 1, plane, 1};
+      kvsafe_seal made{};
+      CHECK(kvsafe_seal_create(lease, &slot, nullptr, trial.queue(), 0, &made, nullptr) ==
+            KVSAFE_E_INVALID_STATE);
+    }
+  }
+
   bool is_readable() const {
     return kvsafe_lease_check(lease, 0, tables_[0].data(), 4, kPromptTokens, nullptr) == KVSAFE_OK;
   }
@@ -206,8 +215,11 @@ void own_transport(Trial& trial) {
   trial.after_failure = {};
   NEVER_FAILS(kvsafe_pin_release, abandoned);
   // Out of order, and plane by plane, so that the record of written slots splits and merges.
+  source.compute({sizeof(kvsafe_region), 1, 7, 1, 1});
+  trial.after_failure = [&] { source.expect_no_plane_is_written_at(8); };
   source.compute(positions(8, kPromptTokens));
-  for (const uint32_t plane : {1, 0, 2}) source.compute({sizeof(kvsafe_region), 1, 7, plane, 1});
+  trial.after_failure = {};
+  for (const uint32_t plane : {0, 2}) source.compute({sizeof(kvsafe_region), 1, 7, plane, 1});
   source.expect_exact();
 
   const kvsafe_seal seal = source.seal();
