@@ -75,7 +75,12 @@ void interpose_openssl() {
   if (!OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, nullptr)) std::abort();
 }
 
-void let_openssl_fail(bool may_fail) { openssl_may_fail = may_fail; }
+// ThreadSanitizer cannot see into OpenSSL, and would spend a third of its time here.
+void let_openssl_fail([[maybe_unused]] bool may_fail) {
+#ifndef __SANITIZE_THREAD__
+  openssl_may_fail = may_fail;
+#endif
+}
 
 void expose_new_threads(AllocationFault* fault) { new_threads_fault = fault; }
 
