@@ -18,6 +18,7 @@ constexpr size_t kMaxValues = size_t{1} << 22;
 constexpr size_t kMaxQuotedBytes = 80;
 
 // nlohmann's destructor allocates for a container that is not empty, and terminates if it cannot.
+// NOLINTNEXTLINE(bugprone-exception-escape): an iterator throws only if it is misused.
 void dismantle(nlohmann::json& value) noexcept {
   if (!value.is_structured()) return;
   for (nlohmann::json& child : value) dismantle(child);
