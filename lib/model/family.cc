@@ -64,6 +64,10 @@ Status check_features(const Json& config) {
 
 Result<const Family*> family_of(const Json& config) {
   KVSAFE_ASSIGN(const std::string_view model_type, config["model_type"].text());
+  if (model_type == "chatglm") {
+    return config["model_type"].unsupported(
+        "use a GLM-4 checkpoint of type glm or glm4, such as glm-4-9b-chat-hf");
+  }
   std::string known;
   for (const Family* family : kFamilies) {
     if (family->model_type == model_type) {

@@ -17,6 +17,39 @@ tl::unexpected<Error> refused_by_system(const char* action, const std::string& p
   return fail(Code::kIo, "cannot {} {}: {}", action, path, errno_text(error_number));
 }
 
+// What people have in place of a checkpoint, and a file that gives it away.
+struct Lookalike {
+  const char* file;
+  std::string_view advice;
+};
+
+constexpr Lookalike kLookalikes[] = {
+    {"snapshots", "this is an entry of the Hugging Face cache, so name a folder in its snapshots"},
+    {"adapter_config.json", "this is an adapter, so merge it into its base model"},
+    {"params.json", "this is its publisher's own format, so download the Hugging Face version"},
+};
+
+// Empty if nothing explains it.
+std::string_view why_missing(const std::string& path) {
+  if (path_exists(path)) {
+    return "it is a link to a missing file, so copy or mount the Hugging Face cache's blobs too, "
+           "or download the model again";
+  }
+  const std::string folder = path.substr(0, path.rfind('/') + 1);
+  if (path_exists(folder + "config.json")) return {};
+  for (const auto& [file, advice] : kLookalikes) {
+    if (path_exists(folder + file)) return advice;
+  }
+  return {};
+}
+
+tl::unexpected<Error> cannot_open(const std::string& path) {
+  const int error_number = errno;
+  const std::string_view advice = error_number == ENOENT ? why_missing(path) : "";
+  return fail(Code::kIo, "cannot open {}: {}{}{}", path, errno_text(error_number),
+              advice.empty() ? "" : "; ", advice);
+}
+
 tl::unexpected<Error> changed(const std::string& path) {
   return fail(Code::kCheckpoint, "{} changed while it was being read; load it again", path);
 }
@@ -26,8 +59,9 @@ tl::unexpected<Error> changed(const std::string& path) {
 Result<File> File::open(std::string path) {
   File file;
   file.fd_ = UniqueFd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
+  if (!file.fd_) return cannot_open(path);
   struct stat status{};
-  if (!file.fd_ || ::fstat(file.fd_.get(), &status) != 0) return refused_by_system("open", path);
+  if (::fstat(file.fd_.get(), &status) != 0) return refused_by_system("open", path);
   if (!S_ISREG(status.st_mode)) return fail(Code::kIo, "{} is not a regular file", path);
   file.path_ = std::move(path);
   file.size_bytes_ = status.st_size;

@@ -158,10 +158,10 @@ Result<Tensors> read_folder(const std::string& folder) {
   if (path_exists(index_path)) return read_shards(folder, index_path);
   for (const char* pickle : {"pytorch_model.bin", "pytorch_model.bin.index.json"}) {
     if (path_exists(folder + "/" + pickle)) {
-      return fail(
-          Code::kUnsupported,
-          "{} has only pickled weights ({}), which can run code; convert them to safetensors",
-          folder, pickle);
+      return fail(Code::kUnsupported,
+                  "{} has only pickled weights ({}), which can run code; download the safetensors "
+                  "files, or write them with transformers' save_pretrained()",
+                  folder, pickle);
     }
   }
   return fail(Code::kIo,

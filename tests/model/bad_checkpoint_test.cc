@@ -58,6 +58,18 @@ TEST_F(BadCheckpoint, WhatIsMissingIsNamed) {
   EXPECT_TRUE(is_error(open(), Code::kIo, {"config.json"}));
 }
 
+TEST_F(BadCheckpoint, AFolderOfAnotherKindSaysWhatToDo) {
+  fs::remove(dir.path("config.json"));
+  for (const auto& [file, advice] : {std::pair{"snapshots", "a folder in its snapshots"},
+                                     {"adapter_config.json", "merge"},
+                                     {"params.json", "Hugging Face version"}}) {
+    EXPECT_TRUE(is_error(open_with_file(file, "{}"), Code::kIo, {"config.json", advice}));
+    EXPECT_TRUE(is_error(CheckpointOutline::read(dir.path()), Code::kIo, {advice}));
+    fs::remove(dir.path(file));
+  }
+  EXPECT_TRUE(is_error(open_with_field("model_type", R"("chatglm")"), Code::kUnsupported, {"-hf"}));
+}
+
 TEST_F(BadCheckpoint, ALayersTensorThatWouldBeIgnoredIsNamed) {
   files.tensors["score.weight"] = {{1}, Dtype::kF32, {0}};
   files.tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = {{1}, Dtype::kF32, {0}};
@@ -75,14 +87,22 @@ TEST_F(BadCheckpoint, AFifoIsRefusedWithoutWaiting) {
 }
 
 TEST_F(BadCheckpoint, AnLfsPointerSaysHowToFetchIt) {
-  EXPECT_TRUE(is_error(
-      open_with_file("model.safetensors", "version https://git-lfs.github.com/spec/v1\nsize 9\n"),
-      Code::kCheckpoint, {"git lfs pull"}));
+  const std::string pointer = "version https://git-lfs.github.com/spec/v1\nsize 9\n";
+  EXPECT_TRUE(
+      is_error(open_with_file("model.safetensors", pointer), Code::kCheckpoint, {"git lfs pull"}));
+  fs::remove(weights);
+  files.shard_count = 2;
+  files.write(dir.path());
+  EXPECT_TRUE(is_error(open_with_file("model-00002-of-00002.safetensors", pointer),
+                       Code::kCheckpoint, {"model-00002", "git lfs pull"}));
 }
 
-TEST_F(BadCheckpoint, PickledWeightsAreRefused) {
-  fs::rename(weights, dir.path("pytorch_model.bin"));
-  EXPECT_TRUE(is_error(open(), Code::kUnsupported, {"pytorch_model.bin", "safetensors"}));
+TEST_F(BadCheckpoint, PickledWeightsSayHowToReplaceThem) {
+  fs::remove(weights);
+  for (const char* name : {"pytorch_model.bin.index.json", "pytorch_model.bin"}) {
+    EXPECT_TRUE(is_error(open_with_file(name, ""), Code::kUnsupported,
+                         {name, "safetensors", "save_pretrained"}));
+  }
 }
 
 TEST_F(BadCheckpoint, HostileJsonIsRefused) {

@@ -176,15 +176,23 @@ TEST(Checkpoint, StopTokensComeFromBothConfigs) {
   EXPECT_THAT(must(Checkpoint::open(dir.path())).description().stop_tokens, ElementsAre(3, 9, 100));
 }
 
-TEST(Checkpoint, FollowsTheLinksOfAHubCache) {
+TEST(Checkpoint, FollowsTheLinksOfAHubCacheToEveryShard) {
   const TempDir dir;
-  write_checkpoint(dir.path("blobs"));
-  fs::create_directory(dir.path("snapshot"));
-  for (const std::string name : {"config.json", "model.safetensors"}) {
-    fs::create_symlink("../blobs/" + name, dir.path("snapshot/" + name));
+  CheckpointFiles files = random_checkpoint({});
+  files.shard_count = 3;
+  files.write(dir.path("snapshots/main"));
+  fs::create_directory(dir.path("blobs"));
+  const std::vector<fs::path> paths(fs::directory_iterator(dir.path("snapshots/main")), {});
+  for (size_t i = 0; i < paths.size(); ++i) {
+    fs::rename(paths[i], dir.path(fmt::format("blobs/{}", i)));
+    fs::create_symlink(fmt::format("../../blobs/{}", i), paths[i]);
   }
-  EXPECT_EQ(must(must(Checkpoint::open(dir.path("snapshot"))).model_id()),
+  EXPECT_EQ(must(must(Checkpoint::open(dir.path("snapshots/main"))).model_id()),
             id_of(random_checkpoint({})));
+
+  fs::remove_all(dir.path("blobs"));
+  EXPECT_TRUE(is_error(Checkpoint::open(dir.path("snapshots/main")), Code::kIo,
+                       {"config.json", "link to a missing file", "blobs"}));
 }
 
 TEST(Checkpoint, ItsOneDescriptorIsCloseOnExecAndGoesWithIt) {
