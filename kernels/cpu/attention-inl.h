@@ -19,7 +19,8 @@ HWY_BEFORE_NAMESPACE();
 namespace kvsafe::cpu::HWY_NAMESPACE {
 
 // Each tile of keys and values is widened once, and then meets every query of the block. Queries
-// are numbered by position, then by head.
+// are numbered by position, then by head. A query meets just the tiles that its own window touches,
+// whichever others the block needs.
 class Attention {
  public:
   static size_t scratch_floats(size_t head_size, size_t query_count) {
@@ -43,16 +44,17 @@ class Attention {
   void run() {
     start();
     const uint64_t end = block_.positions.end();
-    TileSlots slots(kv_, block_.kv_head, 0, end);
-    for (uint64_t tile = 0; tile < end; tile += kTilePositions) {
+    const uint64_t first = window_start(block_.positions.first) / kTilePositions * kTilePositions;
+    TileSlots slots(kv_, block_.kv_head, first, end);
+    for (uint64_t tile = first; tile < end; tile += kTilePositions) {
       const TileSlots next(kv_, block_.kv_head, tile + kTilePositions, end);
       with_type(kv_.element, [&]<typename T>(T) {
         widen_keys(reinterpret_cast<const T*>(kv_.keys), slots, next, kv_.head_size, keys_.data);
         widen_values(reinterpret_cast<const T*>(kv_.values), slots, next, kv_.head_size, values_);
       });
-      const size_t earlier = tile - std::min<uint64_t>(tile, block_.positions.first);
-      for (size_t query = earlier * block_.group_size; query < query_count_; query += kTileRows) {
-        absorb(tile, {query, std::min(kTileRows, query_count_ - query)});
+      const Range queries = queries_that_see(tile);
+      for (size_t query = queries.first; query < queries.end(); query += kTileRows) {
+        absorb(tile, {query, std::min(kTileRows, queries.end() - query)});
       }
       slots = next;
     }
@@ -61,6 +63,19 @@ class Attention {
 
  private:
   static size_t padded(size_t head_size) { return blocks_of(head_size, kPanelWidth) * kPanelWidth; }
+
+  uint64_t window_start(uint64_t position) const {
+    return position - std::min<uint64_t>(position, block_.window - 1);
+  }
+
+  Range queries_that_see(uint64_t tile) const {
+    const Range all = block_.positions;
+    const uint64_t first = std::max<uint64_t>(tile, all.first);
+    const uint64_t last_slot = tile + kTilePositions - 1;
+    const uint64_t end =
+        std::min<uint64_t>(all.end(), last_slot + std::min(block_.window, all.end()));
+    return {(first - all.first) * block_.group_size, (end - first) * block_.group_size};
+  }
 
   float* head_of(size_t query) const {
     const size_t head = block_.kv_head * block_.group_size + query % block_.group_size;
@@ -81,9 +96,11 @@ class Attention {
 
   // Adds the tile that starts at position `tile` to up to kTileRows queries.
   void absorb(uint64_t tile, Range queries) {
+    size_t passed[kTileRows] = {};  // Slots that the window has left behind.
     size_t visible[kTileRows] = {};
     for (size_t i = 0; i < queries.count; ++i) {
       const uint64_t position = block_.positions.first + (queries.first + i) / block_.group_size;
+      passed[i] = std::max(window_start(position), tile) - tile;
       visible[i] = std::min<uint64_t>(kTilePositions, position + 1 - tile);
     }
     const Product<float> scores = {
@@ -95,7 +112,10 @@ class Attention {
         .out = scores_,
     };
     multiply_tile(scores, queries.count, {0, blocks_of(visible[queries.count - 1], kPanelWidth)});
-    for (size_t i = 0; i < queries.count; ++i) weigh(queries.first + i, scores_[i], visible[i]);
+    for (size_t i = 0; i < queries.count; ++i) {
+      std::fill_n(scores_[i], passed[i], -kInfinity);
+      weigh(queries.first + i, scores_[i], visible[i]);
+    }
 
     // A later value is left out, not weighted by zero: if it were infinite, the result would
     // depend on whether it had been written yet.

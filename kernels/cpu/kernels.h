@@ -31,16 +31,17 @@ struct Kernels {
   // Stores one position's keys and values, for every head, rounded to nearest even.
   void (*store_kv)(const PagedKv& kv, uint64_t position, const float* keys, const float* values);
   // Replaces each query with its causal attention over the stored keys and values. Reads no slot
-  // after the block's last position.
+  // after the block's last position, but may read some before its window.
   void (*attend)(const PagedKv& kv, const QueryBlock& block, float* scratch);
   // For a block of `query_count` = positions * group size.
   size_t (*attend_scratch_floats)(size_t head_size, size_t query_count);
 
-  // out = normalised(x) * scale.
+  // out = normalised(x) * scale. `out` may be x.
   void (*rms_norm)(std::span<const float> x, const float* scale, float epsilon, float* out);
   void (*layer_norm)(std::span<const float> x, const float* scale, float epsilon, float* out);
-  // Rotates elements i and i + half of each head of 2 * half elements by angle i.
-  void (*rotate)(std::span<float> heads, const float* cosines, const float* sines, size_t half);
+  // Each rotates pair i by angle i: elements i and i + x.size() / 2, or else 2i and 2i + 1.
+  void (*rotate_halves)(std::span<float> x, const float* cosines, const float* sines);
+  void (*rotate_neighbours)(std::span<float> x, const float* cosines, const float* sines);
 
   // In place. GELU is the tanh approximation.
   void (*gelu)(std::span<float> x);

@@ -9,6 +9,7 @@
 
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <cmath>
 #include <span>
 
@@ -44,18 +45,36 @@ inline void layer_norm(std::span<const float> x, const float* scale, float epsil
   normalise(x, sum_of(sum) / static_cast<float>(x.size()), scale, epsilon, out);
 }
 
-inline void rotate(std::span<float> heads, const float* cosines, const float* sines, size_t half) {
-  for (size_t head = 0; head < heads.size(); head += 2 * half) {
-    for (size_t i = 0; i < half; i += kLanes) {
-      const size_t left = half - i;
-      float* const at = &heads[head + i];
-      const Vector a = load(at, left);
-      const Vector b = load(at + half, left);
-      const Vector cosine = load(cosines + i, left);
-      const Vector sine = load(sines + i, left);
-      store(hn::NegMulAdd(b, sine, hn::Mul(a, cosine)), at, left);
-      store(hn::MulAdd(a, sine, hn::Mul(b, cosine)), at + half, left);
-    }
+HWY_INLINE void rotate(Vector& a, Vector& b, Vector cosine, Vector sine) {
+  const Vector first = hn::NegMulAdd(b, sine, hn::Mul(a, cosine));
+  b = hn::MulAdd(a, sine, hn::Mul(b, cosine));
+  a = first;
+}
+
+inline void rotate_halves(std::span<float> x, const float* cosines, const float* sines) {
+  const size_t pair_count = x.size() / 2;
+  for (size_t i = 0; i < pair_count; i += kLanes) {
+    const size_t left = pair_count - i;
+    Vector a = load(&x[i], left);
+    Vector b = load(&x[pair_count + i], left);
+    rotate(a, b, load(cosines + i, left), load(sines + i, left));
+    store(a, &x[i], left);
+    store(b, &x[pair_count + i], left);
+  }
+}
+
+inline void rotate_neighbours(std::span<float> x, const float* cosines, const float* sines) {
+  const size_t pair_count = x.size() / 2;
+  for (size_t i = 0; i < pair_count; i += kLanes) {
+    const size_t count = std::min(kLanes, pair_count - i);
+    float padded[2 * kLanes] = {};
+    std::copy_n(&x[2 * i], 2 * count, padded);
+    Vector a;
+    Vector b;
+    hn::LoadInterleaved2(Floats(), padded, a, b);
+    rotate(a, b, load(cosines + i, count), load(sines + i, count));
+    hn::StoreInterleaved2(a, b, Floats(), padded);
+    std::copy_n(padded, 2 * count, &x[2 * i]);
   }
 }
 

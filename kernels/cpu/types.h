@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 
 namespace kvsafe::cpu {
 
@@ -51,11 +52,14 @@ struct PagedKv {
 
 // The query heads that share one KV head, at consecutive positions of one sequence.
 struct QueryBlock {
+  static constexpr size_t kNoWindow = std::numeric_limits<size_t>::max();
+
   size_t kv_head = 0;
   size_t group_size = 0;  // Query heads for each KV head.
   Range positions;
   float scale = 0;
-  Rows rows;  // One for each position, with every query head of the model in it.
+  Rows rows;                  // One for each position, with every query head of the model in it.
+  size_t window = kNoWindow;  // A query sees this many positions, the last of them its own.
 };
 
 }  // namespace kvsafe::cpu

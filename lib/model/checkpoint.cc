@@ -145,7 +145,7 @@ Status read_transposed(const Tensor& tensor, const Weight& weight, uint64_t firs
 }
 
 // The sizes that are not here show in the weights' shapes. A RoPE model's context is left out: it
-// limits positions, but does not change their arithmetic.
+// limits positions, but does not change their arithmetic. Optional norms show among the weights.
 void hash_mathematics(const ModelDescription& model, Hasher& hasher) {
   hasher.add_field(model.family)
       .add_number(model.head_count)
@@ -154,9 +154,11 @@ void hash_mathematics(const ModelDescription& model, Hasher& hasher) {
       .add_number(std::bit_cast<uint32_t>(model.norm_epsilon))
       .add_number(static_cast<uint64_t>(model.activation))
       .add_field(std::as_bytes(std::span(model.rope_frequencies)))
+      .add_number(static_cast<uint64_t>(model.rope_pairs))
       .add_number(model.layers.size());
   for (const Layer& layer : model.layers) {
-    hasher.add_number(std::bit_cast<uint32_t>(layer.attention_scale));
+    hasher.add_number(std::bit_cast<uint32_t>(layer.attention_scale))
+        .add_number(layer.window_tokens.value_or(0));
   }
 }
 

@@ -44,6 +44,10 @@ std::vector<const Weight*> weights_of(const ModelDescription& model) {
     if (layer.gate) add(layer.gate->weight, layer.gate->bias);
     add(layer.up.weight, layer.up.bias);
     add(layer.down.weight, layer.down.bias);
+    for (const std::optional<Norm>* norm : {&layer.query_norm, &layer.key_norm,
+                                            &layer.attention_output_norm, &layer.mlp_output_norm}) {
+      if (*norm) add((*norm)->scale, (*norm)->bias);
+    }
   }
   add(model.final_norm.scale, model.final_norm.bias);
   if (model.output != model.token_embedding) weights.push_back(&model.output);

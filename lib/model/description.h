@@ -57,6 +57,12 @@ enum class Activation : uint8_t {
   kSilu,      // x / (1 + exp(-x))
 };
 
+// Which two elements RoPE's angle i turns, of n angles.
+enum class RopePairs : uint8_t {
+  kHalves,      // i and i + n
+  kNeighbours,  // 2i and 2i + 1
+};
+
 // h = attention_norm(x);  x += attention_output(attention(query(h), key(h), value(h)))
 // h = mlp_norm(x);        x += down(activation(gate(h)) * up(h)), or down(activation(up(h)))
 struct Layer {
@@ -65,12 +71,20 @@ struct Layer {
   Linear key;    // kv_head_count * head_size rows.
   Linear value;
   Linear attention_output;
-  float attention_scale = 0;  // Multiplies query . key before the softmax.
+  float attention_scale = 0;       // Multiplies query . key before the softmax.
+  std::optional<Norm> query_norm;  // Of each head alone, before RoPE.
+  std::optional<Norm> key_norm;
+  // If set, a query sees only this many positions, the last of them its own.
+  std::optional<uint32_t> window_tokens;
 
   Norm mlp_norm;
   std::optional<Linear> gate;
   Linear up;
   Linear down;
+
+  // Of what attention and the MLP add to x.
+  std::optional<Norm> attention_output_norm;
+  std::optional<Norm> mlp_output_norm;
 };
 
 // All that a runner knows of a model: a causal, pre-norm transformer.
@@ -91,10 +105,11 @@ struct ModelDescription {
   float norm_epsilon = 0;
   Activation activation = Activation::kSilu;
 
-  // Empty, or head_size / 2 inverse frequencies. Elements i and i + head_size / 2 of each query and
-  // key head, (a, b), become (a cos - b sin, b cos + a sin). As in transformers, the angle is
-  // float(position) * rope_frequencies[i], rounded to a float.
+  // At most head_size / 2 inverse frequencies. Pair i of each query and key head, (a, b), becomes
+  // (a cos - b sin, b cos + a sin), and the elements after the pairs stay. As in transformers, the
+  // angle is float(position) * rope_frequencies[i], rounded to a float.
   std::vector<float> rope_frequencies;
+  RopePairs rope_pairs = RopePairs::kHalves;
 
   Weight token_embedding;                    // vocab_size by hidden_size.
   std::optional<Weight> position_embedding;  // context_tokens by hidden_size.

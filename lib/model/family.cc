@@ -6,7 +6,7 @@
 namespace kvsafe {
 namespace {
 
-constexpr std::array kFamilies = {&kGpt2, &kLlama};
+constexpr std::array kFamilies = {&kGlm, &kGlm4, &kGpt2, &kLlama, &kMistral, &kQwen2, &kQwen3};
 
 struct Refusal {
   std::string_view field;
@@ -21,8 +21,13 @@ constexpr Refusal kRefusals[] = {
     {"is_encoder_decoder", "use a decoder-only model"},
     {"pruned_heads", "every layer must have all its heads"},
     {"per_layer_config", "every layer must have the same sizes"},
-    {"sliding_window", "every layer must attend to the whole context"},
-    {"attention_chunk_size", "every layer must attend to the whole context"},
+    {"attention_chunk_size", "attention must not be in chunks"},
+    {"dual_chunk_attention_config", "attention must not be in chunks"},
+    {"interleaved_sliding_window", "list the sliding layers in layer_types"},
+    {"sliding_window_pattern", "list the sliding layers in layer_types"},
+    {"attn_logit_softcapping", "scores must not be capped"},
+    {"final_logit_softcapping", "logits must not be capped"},
+    {"use_mrope", "a token must have one position"},
 };
 
 Status check_architectures(const Json& list, const Family& family) {
@@ -37,7 +42,11 @@ Status check_architectures(const Json& list, const Family& family) {
   return {};
 }
 
-Status check_layer_types(const Json& list) {
+Status check_no_window(const Json& config) {
+  if (const Json window = config["sliding_window"]; !window.is_off()) {
+    return window.unsupported("this family's layers attend to the whole context");
+  }
+  const Json list = config["layer_types"];
   if (list.is_null()) return {};
   KVSAFE_ASSIGN(const size_t count, list.length());
   for (size_t i = 0; i < count; ++i) {
@@ -57,7 +66,7 @@ Status check_features(const Json& config) {
   }
   KVSAFE_ASSIGN(const bool causal, config["is_causal"].flag(true));
   if (!causal) return config["is_causal"].unsupported("use a causal model");
-  return check_layer_types(config["layer_types"]);
+  return {};
 }
 
 }  // namespace
@@ -73,6 +82,7 @@ Result<const Family*> family_of(const Json& config) {
     if (family->model_type == model_type) {
       KVSAFE_TRY(check_architectures(config["architectures"], *family));
       KVSAFE_TRY(check_features(config));
+      if (!family->has_windows) KVSAFE_TRY(check_no_window(config));
       return family;
     }
     known += fmt::format("{}, ", family->model_type);
@@ -89,6 +99,38 @@ Result<Activation> parse_activation(const Json& name, std::string_view fallback)
     if (text == alias) return Activation::kGeluTanh;
   }
   return name.unsupported("it must be silu or gelu_new");
+}
+
+Result<std::optional<uint32_t>> parse_window(const Json& config, uint32_t fallback) {
+  const Json field = config["sliding_window"];
+  if (field.is_null() && config.has("sliding_window")) return std::nullopt;
+  KVSAFE_ASSIGN(const int64_t tokens, field.integer(1, kMaxModelContextTokens, fallback));
+  return static_cast<uint32_t>(tokens);
+}
+
+Status assign_window(const Json& config, std::optional<uint32_t> window, size_t first_layer,
+                     ModelDescription& model) {
+  const Json types = config["layer_types"];
+  if (types.is_null()) {
+    for (size_t i = first_layer; i < model.layers.size(); ++i) {
+      model.layers[i].window_tokens = window;
+    }
+    return {};
+  }
+  KVSAFE_ASSIGN(const size_t count, types.length());
+  if (count != model.layers.size()) {
+    return types.damaged(fmt::format("as long as num_hidden_layers, {}", model.layers.size()));
+  }
+  for (size_t i = 0; i < count; ++i) {
+    KVSAFE_ASSIGN(const std::string_view type, types[i].text());
+    if (type == "full_attention") continue;
+    if (type != "sliding_attention") {
+      return types[i].unsupported("it must be full_attention or sliding_attention");
+    }
+    if (!window) return types[i].damaged("full_attention, since no sliding_window is in use");
+    model.layers[i].window_tokens = window;
+  }
+  return {};
 }
 
 }  // namespace kvsafe

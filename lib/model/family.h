@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "base/result.h"
@@ -17,14 +18,20 @@ struct Family {
   std::array<std::string_view, 3> architectures;  // The classes that compute what it describes.
   std::string_view tensor_prefix;                 // Left out of the description's tensor names.
   bool tied_by_default;
+  bool has_windows = false;  // Otherwise the fields that ask for a sliding window are refused.
 
   // Fills in all but `family`, `output` and `stop_tokens`. Absent fields take transformers'
   // defaults.
   Result<ModelDescription> (*describe)(const Json& config);
 };
 
+extern const Family kGlm;
+extern const Family kGlm4;
 extern const Family kGpt2;
 extern const Family kLlama;
+extern const Family kMistral;
+extern const Family kQwen2;
+extern const Family kQwen3;
 
 // Refuses unknown families, and the fields that change any family's mathematics in ways we lack.
 Result<const Family*> family_of(const Json& config);
@@ -37,5 +44,13 @@ constexpr int64_t kMaxHeads = 4096;
 constexpr int64_t kMaxHeadSize = 4096;
 
 Result<Activation> parse_activation(const Json& name, std::string_view fallback);
+
+// Reads `sliding_window`. Null means none, though absence means `fallback`.
+Result<std::optional<uint32_t>> parse_window(const Json& config, uint32_t fallback);
+
+// Gives `window` to the layers that `layer_types` calls sliding or, without that list, to those
+// from `first_layer` on.
+Status assign_window(const Json& config, std::optional<uint32_t> window, size_t first_layer,
+                     ModelDescription& model);
 
 }  // namespace kvsafe

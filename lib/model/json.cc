@@ -131,6 +131,8 @@ Json Json::operator[](size_t index) const {
           fmt::format("{}[{}]", path_, index)};
 }
 
+bool Json::has(std::string_view key) const { return value_ && value_->contains(key); }
+
 bool Json::is_array() const { return value_ && value_->is_array(); }
 
 bool Json::is_off() const {

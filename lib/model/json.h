@@ -27,6 +27,8 @@ class Json {
   Json or_else(const Json& other) const { return is_null() ? other : *this; }
 
   bool is_null() const { return value_ == nullptr; }
+  // True even if the member is null, which for a few fields differs from leaving them out.
+  bool has(std::string_view key) const;
   bool is_array() const;
   // Null, false, zero or empty: how these files say that a feature is not in use.
   bool is_off() const;

@@ -18,7 +18,7 @@ constexpr std::array<std::string_view, 8> kKnownParameters = {
     "factor",           "low_freq_factor",
     "high_freq_factor", "original_max_position_embeddings"};
 
-Status check_parameters(const Json& config, const Json& parameters) {
+Status check_parameters(const Json& config, const Json& parameters, const RopeKind& kind) {
   if (!parameters.is_null()) {
     KVSAFE_ASSIGN(const auto names, parameters.keys());
     for (const std::string_view name : names) {
@@ -27,19 +27,35 @@ Status check_parameters(const Json& config, const Json& parameters) {
       }
     }
   }
-  const Json part = parameters["partial_rotary_factor"].or_else(config["partial_rotary_factor"]);
-  KVSAFE_ASSIGN(const double fraction, part.positive(1));
-  if (fraction != 1) return part.unsupported("RoPE must turn the whole head");
-  if (const Json interleaved = config["rope_interleaved"]; !interleaved.is_off()) {
-    return interleaved.unsupported("RoPE must pair the two halves of a head");
+  const Json interleaved = config["rope_interleaved"];
+  const bool neighbours = kind.pairs == RopePairs::kNeighbours;
+  KVSAFE_ASSIGN(const bool wants_neighbours, interleaved.flag(neighbours));
+  if (wants_neighbours != neighbours) {
+    return interleaved.unsupported(fmt::format("in this family it must be {}", neighbours));
   }
   return {};
 }
 
-std::vector<float> plain_frequencies(float theta, uint32_t head_size) {
+// How many of a head's elements the frequencies are spread over. If it is odd, one more turns.
+Result<uint32_t> rotary_size(const Json& config, const Json& parameters, const RopeKind& kind,
+                             uint32_t head_size) {
+  constexpr std::string_view kField = "partial_rotary_factor";
+  const Json field = parameters[kField].or_else(config[kField]);
+  KVSAFE_ASSIGN(const double fraction,
+                field.positive(config.has(kField) ? 1 : kind.fraction.value_or(1)));
+  if (!kind.fraction && fraction != 1) {
+    return field.unsupported("this family's RoPE turns the whole head");
+  }
+  if (fraction > 1 || head_size * fraction < 1) {
+    return field.damaged(fmt::format("from 1/{} to 1", head_size));
+  }
+  return static_cast<uint32_t>(head_size * fraction);
+}
+
+std::vector<float> plain_frequencies(float theta, uint32_t size) {
   std::vector<float> frequencies;
-  for (uint32_t i = 0; i < head_size; i += 2) {
-    const float exponent = static_cast<float>(i) / static_cast<float>(head_size);
+  for (uint32_t i = 0; i < size; i += 2) {
+    const float exponent = static_cast<float>(i) / static_cast<float>(size);
     // Through a double, so that the result, which is in the model id, is the same with any libm.
     frequencies.push_back(1 / static_cast<float>(std::pow(double{theta}, double{exponent})));
   }
@@ -76,8 +92,8 @@ Status scale_llama3(const Json& parameters, double trained_tokens,
 
 }  // namespace
 
-Result<std::vector<float>> rope_frequencies(const Json& config, uint32_t head_size,
-                                            uint32_t context_tokens) {
+Result<std::vector<float>> rope_frequencies(const Json& config, const RopeKind& kind,
+                                            uint32_t head_size, uint32_t context_tokens) {
   // transformers 4 wrote rope_theta and rope_scaling; version 5 puts both in rope_parameters.
   const Json parameters =
       config[config["rope_scaling"].is_off() ? "rope_parameters" : "rope_scaling"];
@@ -86,11 +102,12 @@ Result<std::vector<float>> rope_frequencies(const Json& config, uint32_t head_si
   if (type_name != "default" && type_name != "linear" && type_name != "llama3") {
     return type.unsupported("it must be default, linear or llama3");
   }
-  KVSAFE_TRY(check_parameters(config, parameters));
+  KVSAFE_TRY(check_parameters(config, parameters, kind));
+  KVSAFE_ASSIGN(const uint32_t size, rotary_size(config, parameters, kind, head_size));
 
   const Json theta = parameters["rope_theta"].or_else(config["rope_theta"]);
   KVSAFE_ASSIGN(const double base, theta.positive(10000));
-  std::vector<float> frequencies = plain_frequencies(static_cast<float>(base), head_size);
+  std::vector<float> frequencies = plain_frequencies(static_cast<float>(base), size);
   if (type_name == "linear") {
     KVSAFE_TRY(scale_linear(parameters, frequencies));
   } else if (type_name == "llama3") {

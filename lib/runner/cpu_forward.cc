@@ -61,7 +61,7 @@ void CpuForward::run(const kvsafe_step& step) {
     }
     project(layer.query, scratch_.normalised, scratch_.queries);
     attend(index);
-    add_to_residual(layer.attention_output, scratch_.queries);
+    add_to_residual(layer.attention_output, scratch_.queries, layer.attention_output_norm);
     normalise(layer.mlp_norm);
     feed_forward(layer);
   }
@@ -155,7 +155,18 @@ void CpuForward::project(const CpuLinear& linear, cpu::Rows in, cpu::Rows out) {
   });
 }
 
-void CpuForward::add_to_residual(const CpuLinear& linear, cpu::Rows in) {
+void CpuForward::add_to_residual(const CpuLinear& linear, cpu::Rows in,
+                                 const std::optional<CpuNorm>& norm) {
+  if (norm) {
+    // A norm needs whole rows. The layer's input has been used, so its buffer is free.
+    const cpu::Rows out = scratch_.normalised;
+    project(linear, in, out);
+    for_each_row([&](size_t row) {
+      apply_norm(*norm, out[row], out[row]);
+      kernels_.add({scratch_.residual[row], model_.hidden_size}, out[row]);
+    });
+    return;
+  }
   for_each_tile(linear, [&](const CpuTile& tile, size_t worker) {
     multiply(linear, in, tile, worker, [&](size_t row, std::span<float> outputs) {
       kernels_.add({scratch_.residual[row] + tile.outputs.first, outputs.size()}, outputs.data());
@@ -183,18 +194,14 @@ void CpuForward::embed() {
 }
 
 void CpuForward::normalise(const CpuNorm& norm) {
-  const auto kernel = model_.norm_kind == NormKind::kRms ? kernels_.rms_norm : kernels_.layer_norm;
-  for_each_row([&](size_t row) {
-    const std::span<float> out(scratch_.normalised[row], model_.hidden_size);
-    kernel({scratch_.residual[row], out.size()}, norm.scale.data(), model_.norm_epsilon,
-           out.data());
-    if (!norm.bias.empty()) kernels_.add(out, norm.bias.data());
-  });
+  for_each_row(
+      [&](size_t row) { apply_norm(norm, scratch_.residual[row], scratch_.normalised[row]); });
 }
 
 void CpuForward::store_kv(size_t layer) {
   for_each_row([&](size_t row) {
-    rotate(row, {scratch_.keys[row], size_t{model_.kv_head_count} * model_.head_size});
+    prepare_heads(row, {scratch_.keys[row], size_t{model_.kv_head_count} * model_.head_size},
+                  weights_.layers[layer].key_norm);
     kernels_.store_kv(kv_of(layer, rows_[row]), rows_[row].position, scratch_.keys[row],
                       scratch_.values[row]);
   });
@@ -203,15 +210,18 @@ void CpuForward::store_kv(size_t layer) {
 void CpuForward::attend(size_t layer) {
   const size_t group_size = model_.head_count / model_.kv_head_count;
   const size_t group_floats = group_size * model_.head_size;
+  const std::optional<uint32_t> window = model_.layers[layer].window_tokens;
   pool_.for_each(blocks_.size() * model_.kv_head_count, [&](size_t task, size_t worker) {
     const cpu::Range rows = blocks_[task / model_.kv_head_count];
     const cpu::QueryBlock block = {.kv_head = task % model_.kv_head_count,
                                    .group_size = group_size,
                                    .positions = {rows_[rows.first].position, rows.count},
                                    .scale = model_.layers[layer].attention_scale,
-                                   .rows = scratch_.queries.from(rows.first)};
+                                   .rows = scratch_.queries.from(rows.first),
+                                   .window = window ? *window : cpu::QueryBlock::kNoWindow};
     for (size_t row = rows.first; row < rows.end(); ++row) {
-      rotate(row, {scratch_.queries[row] + block.kv_head * group_floats, group_floats});
+      prepare_heads(row, {scratch_.queries[row] + block.kv_head * group_floats, group_floats},
+                    weights_.layers[layer].query_norm);
     }
     kernels_.attend(kv_of(layer, rows_[rows.first]), block, scratch_.attention[worker]);
   });
@@ -232,7 +242,7 @@ void CpuForward::feed_forward(const CpuLayer& layer) {
                kernels_.scale({mlp[row], outputs.size()}, outputs.data());
              });
   });
-  add_to_residual(layer.down, scratch_.mlp);
+  add_to_residual(layer.down, scratch_.mlp, layer.mlp_output_norm);
 }
 
 void CpuForward::write_logits() {
@@ -244,10 +254,21 @@ void CpuForward::write_logits() {
   });
 }
 
-void CpuForward::rotate(size_t row, std::span<float> heads) const {
-  if (model_.rope_frequencies.empty()) return;
-  kernels_.rotate(heads, scratch_.cosines[row], scratch_.sines[row],
-                  model_.rope_frequencies.size());
+void CpuForward::apply_norm(const CpuNorm& norm, const float* in, float* out) const {
+  const auto kernel = model_.norm_kind == NormKind::kRms ? kernels_.rms_norm : kernels_.layer_norm;
+  kernel({in, norm.scale.size()}, norm.scale.data(), model_.norm_epsilon, out);
+  if (!norm.bias.empty()) kernels_.add({out, norm.bias.size()}, norm.bias.data());
+}
+
+void CpuForward::prepare_heads(size_t row, std::span<float> heads,
+                               const std::optional<CpuNorm>& norm) const {
+  const auto rotate =
+      model_.rope_pairs == RopePairs::kHalves ? kernels_.rotate_halves : kernels_.rotate_neighbours;
+  for (size_t start = 0; start < heads.size(); start += model_.head_size) {
+    float* head = &heads[start];
+    if (norm) apply_norm(*norm, head, head);
+    rotate({head, 2 * model_.rope_frequencies.size()}, scratch_.cosines[row], scratch_.sines[row]);
+  }
 }
 
 cpu::PagedKv CpuForward::kv_of(size_t layer, const Row& row) const {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -44,7 +45,7 @@ class CpuForward {
   void write_logits();
 
   void project(const CpuLinear& linear, cpu::Rows in, cpu::Rows out);
-  void add_to_residual(const CpuLinear& linear, cpu::Rows in);
+  void add_to_residual(const CpuLinear& linear, cpu::Rows in, const std::optional<CpuNorm>& norm);
   // Computes a tile in the worker's buffer, and hands it to use(row, outputs) a row at a time.
   template <typename Use>
   void multiply(const CpuLinear& linear, cpu::Rows in, const CpuTile& tile, size_t worker,
@@ -54,7 +55,9 @@ class CpuForward {
   template <typename Body>
   void for_each_row(const Body& body);
 
-  void rotate(size_t row, std::span<float> heads) const;
+  void apply_norm(const CpuNorm& norm, const float* in, float* out) const;
+  // Normalises and rotates some of a row's query or key heads.
+  void prepare_heads(size_t row, std::span<float> heads, const std::optional<CpuNorm>& norm) const;
   cpu::PagedKv kv_of(size_t layer, const Row& row) const;
 
   const cpu::Kernels& kernels_ = cpu::best_kernels();

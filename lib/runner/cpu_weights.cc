@@ -38,9 +38,7 @@ class Loader {
 
   Status load(const ModelDescription& model, CpuWeights& loaded) {
     KVSAFE_TRY(load(model.token_embedding, loaded.token_embedding));
-    if (model.position_embedding) {
-      KVSAFE_TRY(load(*model.position_embedding, loaded.position_embedding.emplace()));
-    }
+    KVSAFE_TRY(load(model.position_embedding, loaded.position_embedding));
     for (const Layer& layer : model.layers) KVSAFE_TRY(load(layer, loaded.layers.emplace_back()));
     KVSAFE_TRY(load(model.final_norm, loaded.final_norm));
     if (model.output != model.token_embedding) return load(model.output, loaded.output.weight);
@@ -61,9 +59,18 @@ class Loader {
     KVSAFE_TRY(load(layer.value, loaded.value));
     KVSAFE_TRY(load(layer.attention_output, loaded.attention_output));
     KVSAFE_TRY(load(layer.mlp_norm, loaded.mlp_norm));
-    if (layer.gate) KVSAFE_TRY(load(*layer.gate, loaded.gate.emplace()));
+    KVSAFE_TRY(load(layer.gate, loaded.gate));
     KVSAFE_TRY(load(layer.up, loaded.up));
-    return load(layer.down, loaded.down);
+    KVSAFE_TRY(load(layer.down, loaded.down));
+    KVSAFE_TRY(load(layer.query_norm, loaded.query_norm));
+    KVSAFE_TRY(load(layer.key_norm, loaded.key_norm));
+    KVSAFE_TRY(load(layer.attention_output_norm, loaded.attention_output_norm));
+    return load(layer.mlp_output_norm, loaded.mlp_output_norm);
+  }
+
+  template <typename Part, typename Loaded>
+  Status load(const std::optional<Part>& part, std::optional<Loaded>& loaded) {
+    return part ? load(*part, loaded.emplace()) : Status();
   }
 
   Status load(const Linear& linear, CpuLinear& loaded) {

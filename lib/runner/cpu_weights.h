@@ -37,6 +37,10 @@ struct CpuLayer {
   std::optional<CpuLinear> gate;
   CpuLinear up;
   CpuLinear down;
+  std::optional<CpuNorm> query_norm;
+  std::optional<CpuNorm> key_norm;
+  std::optional<CpuNorm> attention_output_norm;
+  std::optional<CpuNorm> mlp_output_norm;
 };
 
 // The weights of a ModelDescription, in the form that the kernels read.

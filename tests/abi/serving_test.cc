@@ -46,9 +46,10 @@ TEST_F(Serving, EventsFollowTheStatesAndCarryTheTotals) {
 }
 
 TEST_F(Serving, BuiltInRunnerIsBitIdenticalLocalOrRemoteAloneOrInABatch) {
-  for (const auto family : {CheckpointSpec::Family::kGpt2, CheckpointSpec::Family::kLlama}) {
+  for (const auto family : CheckpointSpec::kFamilies) {
+    SCOPED_TRACE(model_type_of(family));
     const TempDir model;
-    write_checkpoint(model.path(), {.family = family});
+    write_checkpoint(model.path(), {.family = family, .window_tokens = 21});
     kvsafe_node_config config{.struct_size = sizeof config,
                               .model_path = model.path().c_str(),
                               .network = &dialling,

@@ -25,9 +25,10 @@ void check_description(const ModelDescription& model) {
   }
   require(model.head_count % model.kv_head_count == 0, "heads share KV heads evenly");
   require(std::isnormal(model.norm_epsilon) && model.norm_epsilon > 0, "epsilon is positive");
-  require(model.position_embedding ? model.rope_frequencies.empty()
-                                   : 2 * model.rope_frequencies.size() == model.head_size,
-          "positions are embedded, or turn every pair of a head");
+  require(
+      model.position_embedding ? model.rope_frequencies.empty() : !model.rope_frequencies.empty(),
+      "positions are embedded or rotated");
+  require(2 * model.rope_frequencies.size() <= model.head_size, "RoPE stays inside a head");
   for (const float frequency : model.rope_frequencies) {
     require(std::isfinite(frequency * static_cast<float>(model.context_tokens - 1)),
             "every angle is finite");
@@ -41,6 +42,7 @@ void check_description(const ModelDescription& model) {
                 layer.key.weight.rows == uint64_t{model.kv_head_count} * model.head_size,
             "the projections match the heads");
     require(std::isnormal(layer.attention_scale), "scores are scaled by a finite number");
+    require(layer.window_tokens != 0U, "a window holds its own query");
   }
 }
 
@@ -142,7 +144,6 @@ bool run(std::string_view input) {
 }
 
 Inputs seeds() {
-  const CheckpointFiles gpt2 = random_checkpoint(small_model(CheckpointSpec::Family::kGpt2));
   const CheckpointFiles llama = random_checkpoint(small_model(CheckpointSpec::Family::kLlama));
   CheckpointFiles linear = llama;
   linear.config["rope_scaling"] = R"({"type": "linear", "factor": 2})";
@@ -154,9 +155,14 @@ Inputs seeds() {
       R"({"rope_type": "llama3", "rope_theta": 500, "factor": 8, "low_freq_factor": 1, )"
       R"("high_freq_factor": 4, "original_max_position_embeddings": 64})";
 
+  std::vector<CheckpointFiles> models = {linear, llama3};
+  for (const auto family : CheckpointSpec::kFamilies) {
+    models.push_back(random_checkpoint(small_model(family)));
+  }
+
   Inputs inputs;
   const TempDir dir;
-  for (const CheckpointFiles& files : {gpt2, llama, linear, llama3}) {
+  for (const CheckpointFiles& files : models) {
     files.write(dir.path());
     for (const Use use : {Use::kDescribe, Use::kPlan, Use::kGenerate}) {
       inputs.push_back(read_file(dir.path("config.json")) + '\0' + static_cast<char>(use));
@@ -166,14 +172,23 @@ Inputs seeds() {
 }
 
 Inputs dictionary() {
-  Inputs words = {R"("gpt2")",        R"("llama")",
-                  R"("default")",     R"("linear")",
-                  R"("llama3")",      R"("silu")",
-                  R"("gelu_new")",    R"("bfloat16")",
-                  R"("half")",        R"(["full_attention"])",
-                  R"(["GPT2Model"])", R"({"AutoModel":"code"})"};
+  Inputs words = {R"(["sliding_attention"])",
+                  R"("default")",
+                  R"("linear")",
+                  R"("llama3")",
+                  R"("silu")",
+                  R"("gelu_new")",
+                  R"("bfloat16")",
+                  R"("half")",
+                  R"(["full_attention"])",
+                  R"(["GPT2Model"])",
+                  R"({"AutoModel":"code"})"};
+  for (const auto family : CheckpointSpec::kFamilies) {
+    words.push_back(fmt::format(R"("{}")", model_type_of(family)));
+  }
   for (const char* key : {"activation_function",
                           "architectures",
+                          "attention_bias",
                           "auto_map",
                           "dtype",
                           "eos_token_id",
@@ -185,6 +200,7 @@ Inputs dictionary() {
                           "layer_norm_epsilon",
                           "layer_types",
                           "max_position_embeddings",
+                          "max_window_layers",
                           "n_inner",
                           "num_attention_heads",
                           "num_hidden_layers",
@@ -200,7 +216,8 @@ Inputs dictionary() {
                           "scale_attn_by_inverse_layer_idx",
                           "scale_attn_weights",
                           "sliding_window",
-                          "torch_dtype"}) {
+                          "torch_dtype",
+                          "use_sliding_window"}) {
     words.push_back(fmt::format(R"("{}":)", key));
   }
   return words;

@@ -15,7 +15,8 @@ inline CheckpointSpec small_model(CheckpointSpec::Family family) {
           .mlp_size = 3,
           .head_count = 2,
           .kv_head_count = 1,
-          .head_size = 2};
+          .head_size = 2,
+          .window_tokens = 3};
 }
 
 }  // namespace kvsafe::fuzz

@@ -65,7 +65,8 @@ class Attention : public KernelTest {
           kernels.attend_scratch_floats(shape.head_size, positions.count * shape.group_size), NAN);
       const Rows rows = Rows{out.data(), query_width()}.from(first);
       for (size_t head = 0; head < shape.kv_heads; ++head) {
-        kernels.attend(kv, {head, shape.group_size, positions, kScale, rows}, scratch.data());
+        kernels.attend(kv, {head, shape.group_size, positions, kScale, rows, window},
+                       scratch.data());
       }
     }
     return out;
@@ -93,7 +94,9 @@ class Attention : public KernelTest {
     for (size_t at = 0; at < out.size(); at += shape.head_size) {
       const size_t kv_head = at % query_width() / shape.head_size / shape.group_size;
       double total = 0;
-      for (size_t p = 0; p <= at / query_width(); ++p) {
+      const size_t position = at / query_width();
+      for (size_t p = 0; p <= position; ++p) {
+        if (position - p >= window) continue;
         const size_t slot = p * kv_width() + kv_head * shape.head_size;
         double score = 0;
         for (size_t i = 0; i < shape.head_size; ++i) score += double{queries[at + i]} * k[slot + i];
@@ -108,6 +111,7 @@ class Attention : public KernelTest {
 
   Shape shape{};
   size_t length = 0;
+  size_t window = QueryBlock::kNoWindow;
   std::vector<float> queries;
   std::vector<float> keys;
   std::vector<float> values;
@@ -137,6 +141,21 @@ TEST_P(Attention, NoChunkOrPageSizeChangesABit) {
         EXPECT_TRUE(same_bits(run(element, page_tokens, chunk), whole))
             << "head size " << each.head_size << ", pages of " << page_tokens;
       }
+    }
+  }
+}
+
+TEST_P(Attention, AnyWindowAgreesWithDoublePrecisionAndNoChunkSizeChangesABit) {
+  make_sequence({1, 5, 10}, 200);
+  for (const size_t size : {1, 2, 7, 63, 64, 65, 129, 199}) {
+    window = size;
+    const std::vector<float> whole = run(Element::kF16, 16, length);
+    const std::vector<double> expected = reference(Element::kF16);
+    for (size_t i = 0; i < whole.size(); ++i) {
+      ASSERT_NEAR(whole[i], expected[i], 1e-5) << "window of " << size << ", at " << i;
+    }
+    for (const size_t chunk : {1, 5, 64, 67}) {
+      EXPECT_TRUE(same_bits(run(Element::kF16, 7, chunk), whole)) << size << ", " << chunk;
     }
   }
 }

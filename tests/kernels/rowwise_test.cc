@@ -35,20 +35,24 @@ TEST_P(Rowwise, NormsAgreeWithDoublePrecision) {
   }
 }
 
-TEST_P(Rowwise, RotatesEachHeadsHalvesTogether) {
-  for (const size_t half : kSizes) {
-    const std::vector<float> x = random(half * 2 * 3);
-    const std::vector<float> cosines = random(half);
-    const std::vector<float> sines = random(half);
-    std::vector<float> out = x;
-    kernels.rotate(out, cosines.data(), sines.data(), half);
-    for (size_t head = 0; head < x.size(); head += 2 * half) {
-      for (size_t i = 0; i < half; ++i) {
-        const double a = x[head + i];
-        const double b = x[head + half + i];
-        ASSERT_NEAR(out[head + i], a * cosines[i] - b * sines[i], 3e-7);
-        ASSERT_NEAR(out[head + half + i], b * cosines[i] + a * sines[i], 3e-7);
+TEST_P(Rowwise, RotatesHalvesOrNeighboursAndNothingAfterThem) {
+  for (const size_t pair_count : kSizes) {
+    const std::vector<float> x = random(2 * pair_count + 1);
+    const std::vector<float> cosines = random(pair_count);
+    const std::vector<float> sines = random(pair_count);
+    for (const bool halves : {true, false}) {
+      std::vector<float> out = x;
+      (halves ? kernels.rotate_halves : kernels.rotate_neighbours)({out.data(), 2 * pair_count},
+                                                                   cosines.data(), sines.data());
+      for (size_t i = 0; i < pair_count; ++i) {
+        const size_t first = halves ? i : 2 * i;
+        const size_t second = first + (halves ? pair_count : 1);
+        const double a = x[first];
+        const double b = x[second];
+        ASSERT_NEAR(out[first], a * cosines[i] - b * sines[i], 3e-7);
+        ASSERT_NEAR(out[second], b * cosines[i] + a * sines[i], 3e-7);
       }
+      EXPECT_EQ(out.back(), x.back());
     }
   }
 }

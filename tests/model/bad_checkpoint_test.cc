@@ -3,7 +3,9 @@
 #include <chrono>
 #include <filesystem>
 #include <fstream>
+#include <set>
 #include <sstream>
+#include <tuple>
 
 #include "model/checkpoint.h"
 #include "tests/support/checkpoint_writer.h"
@@ -125,25 +127,65 @@ TEST_F(BadCheckpoint, AHeaderOfMillionsOfValuesIsRefused) {
   EXPECT_TRUE(is_error(open_with_header(header + "]}", 0), Code::kCheckpoint, {"4194304 values"}));
 }
 
-TEST_F(BadCheckpoint, FeaturesThatWeLackAreRefusedByName) {
-  for (const auto& [name, value] : std::vector<std::pair<std::string, std::string>>{
-           {"model_type", R"("mamba")"},
-           {"architectures", R"(["LlamaForSequenceClassification"])"},
-           {"auto_map", R"({"AutoModelForCausalLM": "custom.Model"})"},
-           {"quantization_config", R"({"quant_method": "awq"})"},
-           {"hidden_act", R"("gelu")"},
-           {"sliding_window", "16"},
-           {"layer_types", R"(["sliding_attention"])"},
-           {"is_causal", "false"},
-           {"add_cross_attention", "true"},
-           {"pruned_heads", R"({"0": [1]})"},
-           {"partial_rotary_factor", "0.5"},
-           {"rope_interleaved", "true"},
-           {"rope_scaling", R"({"type": "dynamic", "factor": 2})"},
-           {"rope_parameters", R"({"rope_type": "yarn", "factor": 2})"},
-           {"rope_parameters", R"({"partial_rotary_factor": 0.25})"},
-           {"rope_parameters", R"({"full_attention": {"rope_theta": 5}})"}}) {
-    EXPECT_TRUE(is_error(open_with_field(name, value), Code::kUnsupported, {name})) << value;
+TEST_F(BadCheckpoint, FeaturesThatAFamilyLacksAreRefusedByName) {
+  using enum Family;
+  const struct {
+    std::string name;
+    std::string value;
+    std::set<Family> except = {};  // Those that have the feature, or no part that it would change.
+  } features[] = {
+      {"model_type", R"("mamba")"},
+      {"architectures", R"(["LlamaForSequenceClassification"])"},
+      {"auto_map", R"({"AutoModelForCausalLM": "custom.Model"})"},
+      {"quantization_config", R"({"quant_method": "awq"})"},
+      {"is_causal", "false"},
+      {"add_cross_attention", "true"},
+      {"pruned_heads", R"({"0": [1]})"},
+      {"attention_chunk_size", "8"},
+      {"dual_chunk_attention_config", R"({"chunk_size": 8})"},
+      {"interleaved_sliding_window", "[null, 8]"},
+      {"sliding_window_pattern", "2"},
+      {"attn_logit_softcapping", "50.0"},
+      {"final_logit_softcapping", "30.0"},
+      {"use_mrope", "true"},
+      {"layer_types", R"(["linear_attention"])"},
+      {"layer_types", R"(["sliding_attention"])", {kMistral, kQwen2, kQwen3}},
+      {"sliding_window", "16", {kMistral, kQwen2, kQwen3}},
+      {"hidden_act", R"("gelu")", {kGpt2}},
+      {"attention_bias", "true", {kGpt2, kLlama, kQwen2, kQwen3, kGlm, kGlm4}},
+      {"mlp_bias", "true", {kGpt2, kLlama}},
+      {"rope_interleaved", "true", {kGpt2, kGlm, kGlm4}},
+      {"rope_interleaved", "false", {kGpt2, kLlama, kMistral, kQwen2, kQwen3}},
+      {"partial_rotary_factor", "0.5", {kGpt2, kGlm, kGlm4}},
+      {"rope_parameters", R"({"partial_rotary_factor": 0.25})", {kGpt2, kGlm, kGlm4}},
+      {"rope_scaling", R"({"type": "dynamic", "factor": 2})", {kGpt2}},
+      {"rope_scaling", R"({"rope_type": "default", "mrope_section": [2, 2, 3]})", {kGpt2}},
+      {"rope_parameters", R"({"rope_type": "yarn", "factor": 2})", {kGpt2}},
+      {"rope_parameters", R"({"full_attention": {"rope_theta": 5}})", {kGpt2}}};
+  for (const Family family : CheckpointSpec::kFamilies) {
+    files = random_checkpoint({.family = family, .layer_count = 1});
+    ASSERT_TRUE(is_ok(rewrite_and_open()));
+    files.tensors.clear();  // The config is refused before they are read.
+    for (const auto& [name, value, except] : features) {
+      if (except.contains(family)) continue;
+      EXPECT_TRUE(is_error(open_with_field(name, value), Code::kUnsupported, {name}))
+          << model_type_of(family) << " with " << value;
+    }
+  }
+}
+
+TEST_F(BadCheckpoint, SenselessWindowsAndPartsOfAHeadAreNamed) {
+  for (const auto& [family, name, value] :
+       {std::tuple{Family::kMistral, "sliding_window", "0"},
+        {Family::kMistral, "sliding_window", "[8]"},
+        {Family::kMistral, "layer_types", R"(["full_attention", "full_attention"])"},
+        {Family::kQwen2, "layer_types", R"(["sliding_attention"])"},
+        {Family::kQwen2, "use_sliding_window", "1"},
+        {Family::kQwen3, "max_window_layers", "-1"},
+        {Family::kGlm, "partial_rotary_factor", "1.5"},
+        {Family::kGlm4, "partial_rotary_factor", "0.01"}}) {
+    files = random_checkpoint({.family = family, .layer_count = 1});
+    EXPECT_TRUE(is_error(open_with_field(name, value), Code::kCheckpoint, {name})) << value;
   }
 }
 

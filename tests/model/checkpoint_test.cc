@@ -38,6 +38,16 @@ std::vector<float> frequencies_of(const Config& fields) {
   return opened(with_config(fields)).description().rope_frequencies;
 }
 
+// Zero stands for none.
+std::vector<uint32_t> windows_of(const CheckpointFiles& files) {
+  const Checkpoint checkpoint = opened(files);
+  std::vector<uint32_t> windows;
+  for (const Layer& layer : checkpoint.description().layers) {
+    windows.push_back(layer.window_tokens.value_or(0));
+  }
+  return windows;
+}
+
 std::string read_rows(const Checkpoint& checkpoint, const Weight& weight, uint64_t first_row,
                       uint64_t row_count) {
   std::string out(row_count * weight.columns * size_of(checkpoint.dtype_of(weight)), '?');
@@ -73,6 +83,48 @@ TEST(Checkpoint, DescribesGpt2) {
   EXPECT_EQ(model.position_embedding->rows, 96);
   EXPECT_FALSE(model.layers[0].gate);
   EXPECT_FLOAT_EQ(model.layers[1].attention_scale, 1 / std::sqrt(10.0F));
+}
+
+TEST(Checkpoint, GlmTurnsHalfOfEachHeadUnlessToldOtherwise) {
+  const auto glm = [](const Config& fields) {
+    return opened(with_config(fields, {.family = Family::kGlm, .head_size = 16})).description();
+  };
+  EXPECT_EQ(glm({}).rope_pairs, RopePairs::kNeighbours);
+  EXPECT_EQ(glm({}).norm_epsilon, 1.5625e-7F);
+  EXPECT_THAT(glm({}).rope_frequencies, ElementsAre(1.0F, 0.1F, 0.01F, 0.001F));
+  EXPECT_EQ(glm({{"partial_rotary_factor", "1.0"}}).rope_frequencies.size(), 8);
+  EXPECT_EQ(glm({{"partial_rotary_factor", "null"}}).rope_frequencies.size(), 8);
+  EXPECT_THAT(glm({{"partial_rotary_factor", "0.5"},
+                   {"rope_parameters", R"({"partial_rotary_factor": 0.25})"}})
+                  .rope_frequencies,
+              ElementsAre(1.0F, 0.01F));
+}
+
+TEST(Checkpoint, MistralHasAWindowUnlessItIsNull) {
+  const CheckpointSpec spec = {.family = Family::kMistral, .window_tokens = 9};
+  CheckpointFiles files = random_checkpoint(spec);
+  EXPECT_THAT(windows_of(files), ElementsAre(9, 9));
+  files.config.erase("sliding_window");
+  EXPECT_THAT(windows_of(files), ElementsAre(4096, 4096));
+  EXPECT_THAT(windows_of(with_config({{"sliding_window", "null"}}, spec)), ElementsAre(0, 0));
+  EXPECT_THAT(windows_of(with_config(
+                  {{"layer_types", R"(["full_attention", "sliding_attention"])"}}, spec)),
+              ElementsAre(0, 9));
+}
+
+TEST(Checkpoint, QwenHasAWindowOnlyWhereItIsTurnedOn) {
+  for (const Family family : {Family::kQwen2, Family::kQwen3}) {
+    const auto windows = [&](const Config& fields) {
+      return windows_of(with_config(fields, {.family = family, .window_tokens = 9}));
+    };
+    EXPECT_THAT(windows({}), ElementsAre(0, 9));
+    EXPECT_THAT(windows({{"use_sliding_window", "false"}}), ElementsAre(0, 0));
+    EXPECT_THAT(windows({{"sliding_window", "null"}}), ElementsAre(0, 0));
+    EXPECT_THAT(windows({{"max_window_layers", "0"}}), ElementsAre(9, 9));
+    EXPECT_THAT(windows({{"max_window_layers", "70"}}), ElementsAre(0, 0));
+    EXPECT_THAT(windows({{"layer_types", R"(["sliding_attention", "full_attention"])"}}),
+                ElementsAre(9, 0));
+  }
 }
 
 TEST(Checkpoint, AbsentSizesFollowFromTheOthers) {
@@ -231,7 +283,7 @@ TEST(ModelId, IgnoresShardingPrefixesLeftoversAndIdleFields) {
 }
 
 TEST(ModelId, ChangesWithTheLastElementOfAnyTensor) {
-  for (const Family family : {Family::kGpt2, Family::kLlama}) {
+  for (const Family family : CheckpointSpec::kFamilies) {
     CheckpointFiles files = random_checkpoint({.family = family, .layer_count = 1, .biases = true});
     std::set<std::string> ids = {id_of(files)};
     for (auto& [name, tensor] : files.tensors) {
@@ -253,6 +305,21 @@ TEST(ModelId, ChangesWithTheMathematics) {
   }
   EXPECT_NE(id_of(with_config({{"scale_attn_weights", "false"}}, {Family::kGpt2})),
             id_of(random_checkpoint({Family::kGpt2})));
+}
+
+TEST(ModelId, ChangesWithEachLayersWindowAndThePartOfAHeadThatTurns) {
+  std::set<std::string> ids;
+  for (const auto& [family, fields] : std::vector<std::pair<Family, Config>>{
+           {Family::kQwen2, {}},
+           {Family::kQwen2, {{"use_sliding_window", "false"}}},
+           {Family::kQwen2, {{"sliding_window", "10"}}},
+           {Family::kQwen2, {{"max_window_layers", "0"}}},
+           {Family::kQwen2, {{"layer_types", R"(["sliding_attention", "full_attention"])"}}},
+           {Family::kGlm, {}},
+           {Family::kGlm, {{"partial_rotary_factor", "1"}}}}) {
+    const std::string id = id_of(with_config(fields, {.family = family, .window_tokens = 9}));
+    EXPECT_TRUE(ids.insert(id).second) << testing::PrintToString(fields);
+  }
 }
 
 TEST(ModelId, ReadsTensorsLargerThanOnePieceAndReportsProgress) {

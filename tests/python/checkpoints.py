@@ -5,7 +5,7 @@ initialisation attention is nearly uniform, and a wrong position or head would g
 """
 
 import torch
-from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig
+from transformers import AutoConfig, AutoModelForCausalLM, GPT2Config
 
 VOCAB_SIZE = 301
 CONTEXT_TOKENS = 203
@@ -18,7 +18,8 @@ def gpt2(**changes):
     return GPT2Config(**(_COMMON | sizes | changes))
 
 
-def llama(**changes):
+def llama(model_type="llama", **changes):
+    """Llama, or one of its relatives."""
     sizes = {
         "hidden_size": 84,
         "intermediate_size": 131,
@@ -27,8 +28,9 @@ def llama(**changes):
         "num_hidden_layers": 3,
         "max_position_embeddings": CONTEXT_TOKENS,
         "tie_word_embeddings": False,
+        "pad_token_id": None,
     }
-    return LlamaConfig(**(_COMMON | sizes | changes))
+    return AutoConfig.for_model(model_type, **(_COMMON | sizes | changes))
 
 
 def write(folder, config, *, dtype=torch.float32, seed=0, **save_options):

@@ -1,5 +1,6 @@
 """The CPU runner computes what transformers computes in fp32."""
 
+import contextlib
 import functools
 import json
 
@@ -37,7 +38,28 @@ ARCHITECTURES = {
     "llama_multi_query_wide_heads": llama(num_key_value_heads=1, head_dim=38, rms_norm_eps=1e-2),
     "llama_biases": llama(attention_bias=True, mlp_bias=True),
     "llama3_rope": llama(rope_parameters=LLAMA3_ROPE),
+    "mistral": llama("mistral", sliding_window=None, head_dim=22),
+    "mistral_window": llama("mistral", sliding_window=70),
+    "qwen2_tied": llama("qwen2", tie_word_embeddings=True, rope_parameters={"rope_theta": 1e6}),
+    "qwen2_window": llama("qwen2", use_sliding_window=True, sliding_window=9, max_window_layers=1),
+    "qwen3": llama("qwen3", head_dim=22),
+    "qwen3_biases_window": llama(
+        "qwen3",
+        head_dim=10,
+        attention_bias=True,
+        rms_norm_eps=0.1,
+        use_sliding_window=True,
+        sliding_window=64,
+        layer_types=["sliding_attention", "full_attention", "sliding_attention"],
+    ),
+    "glm": llama("glm", head_dim=44),
+    "glm_whole_heads": llama("glm", head_dim=14, attention_bias=False, partial_rotary_factor=1.0),
+    "glm4": llama("glm4", head_dim=20),
+    # Half of a head is 7 elements, and transformers turns 8.
+    "glm4_odd_half": llama("glm4", head_dim=14, rms_norm_eps=0.1, rope_parameters={**LLAMA3_ROPE}),
 }
+
+FAMILIES = ["gpt2", "llama3_rope", "mistral_window", "qwen2_window", "qwen3", "glm", "glm4"]
 
 
 @functools.lru_cache(maxsize=1)
@@ -74,6 +96,14 @@ def check_against_transformers(model, prompts, kv_dtype, **settings):
             assert request.logprobs == pytest.approx(logprobs.tolist(), abs=1e-4)
 
 
+@contextlib.contextmanager
+def edited_config(model):
+    path = model / "config.json"
+    config = json.loads(path.read_text())
+    yield config
+    path.write_text(json.dumps(config))
+
+
 def random_prompts():
     return [random_prompt(length) for length in (1, 17, CONTEXT_TOKENS - NEW_TOKENS)]
 
@@ -86,27 +116,40 @@ def test_real_model_agrees_with_transformers(real_model, kv_dtype):
     check_against_transformers(real_model, prompts, kv_dtype)
 
 
-@pytest.mark.parametrize("kv_dtype", TOLERANCE)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_random_checkpoint_agrees_with_transformers(tmp_path, architecture, dtype, kv_dtype):
+def test_random_checkpoint_agrees_with_transformers(tmp_path, architecture, dtype):
     model = checkpoints.write(tmp_path, ARCHITECTURES[architecture], dtype=dtype)
-    check_against_transformers(model, random_prompts(), kv_dtype)
+    for kv_dtype in TOLERANCE:
+        check_against_transformers(model, random_prompts(), kv_dtype)
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "llama_grouped_query"])
+@pytest.mark.parametrize("architecture", FAMILIES)
 def test_sharded_checkpoint_agrees_with_transformers(tmp_path, architecture):
     model = checkpoints.write(tmp_path, ARCHITECTURES[architecture], max_shard_size="150KB")
     assert len(list(model.glob("*.safetensors"))) > 2
     check_against_transformers(model, random_prompts(), "f32")
 
 
-def test_rope_scaling_is_also_read_as_transformers_4_wrote_it(tmp_path):
-    model = checkpoints.write(tmp_path, ARCHITECTURES["llama3_rope"])
-    config = json.loads((model / "config.json").read_text())
-    config["rope_scaling"] = config.pop("rope_parameters")
-    config["rope_theta"] = config["rope_scaling"].pop("rope_theta")
-    (model / "config.json").write_text(json.dumps(config))
+@pytest.mark.parametrize("architecture", [*FAMILIES[1:], "qwen2_tied", "glm_whole_heads"])
+def test_config_is_also_read_as_transformers_4_wrote_it(tmp_path, architecture):
+    model = checkpoints.write(tmp_path, ARCHITECTURES[architecture])
+    with edited_config(model) as config:
+        rope = config.pop("rope_parameters")
+        for field in rope.keys() & {"rope_theta", "partial_rotary_factor"}:
+            config[field] = rope.pop(field)
+        config["rope_scaling"] = None if rope["rope_type"] == "default" else rope
+        config["torch_dtype"] = config.pop("dtype")
+        config.pop("layer_types", None)
+        if config.get("use_sliding_window") is False:
+            config |= {"sliding_window": 5, "max_window_layers": 1, "use_mrope": False}
+    check_against_transformers(model, random_prompts(), "f32")
+
+
+def test_mistral_with_layer_types_slides_in_those_layers_alone(tmp_path):
+    model = checkpoints.write(tmp_path, ARCHITECTURES["mistral_window"])
+    with edited_config(model) as config:
+        config["layer_types"] = ["full_attention", "sliding_attention", "sliding_attention"]
     check_against_transformers(model, random_prompts(), "f32")
 
 

@@ -3,6 +3,8 @@
 import json
 
 import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from checkpoints import CONTEXT_TOKENS
 from support import kvsafe, random_prompt, write_requests
@@ -42,6 +44,22 @@ def test_table_ends_with_the_options(config):
     assert "KV pool 64.00 GiB 524288 tokens of 128.00 KiB" in lines
     assert "Weights 14.96 GiB" in lines
     assert lines[-1] == "Node options: --context 8192 --pool-tokens 524288"
+
+
+@pytest.mark.parametrize("model_type", ["llama", "mistral", "qwen2", "qwen3", "glm", "glm4"])
+def test_a_family_with_its_default_sizes_is_as_large_as_in_transformers(config, model_type):
+    # With 64 heads, a default for the KV heads or their size differs from the derived value.
+    fields = {"model_type": model_type, "num_attention_heads": 64}
+    config.write_text(json.dumps(fields))
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**fields))
+    keys_per_token = sum(layer.self_attn.k_proj.out_features for layer in model.model.layers)
+
+    planned = plan(config, kv_dtype="f32")
+    assert planned["context_tokens"] == model.config.max_position_embeddings
+    assert planned["token_bytes"] == 2 * 4 * keys_per_token
+    padding_bytes = planned["weight_bytes"] - 4 * model.num_parameters()
+    assert 0 <= padding_bytes < 2 << 20
 
 
 def test_takes_a_folder_or_a_file_as_windows_saves_it(config, tmp_path):

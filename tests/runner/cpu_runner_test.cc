@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 #include <filesystem>
+#include <map>
 #include <random>
 #include <string>
 #include <vector>
@@ -53,7 +54,8 @@ class CpuRunner : public testing::TestWithParam<Family> {
                          .mlp_size = 157,
                          .head_count = 12,
                          .kv_head_count = 3,
-                         .head_size = 10};
+                         .head_size = 10,
+                         .window_tokens = 41};
   std::mt19937 engine{1};
   TempDir dir;
   std::string folder;
@@ -61,17 +63,15 @@ class CpuRunner : public testing::TestWithParam<Family> {
  private:
   int folder_count_ = 0;
 };
-INSTANTIATE_TEST_SUITE_P(, CpuRunner, testing::Values(Family::kGpt2, Family::kLlama),
-                         [](const auto& test) {
-                           return test.param == Family::kGpt2 ? "Gpt2" : "Llama";
-                         });
+INSTANTIATE_TEST_SUITE_P(, CpuRunner, testing::ValuesIn(CheckpointSpec::kFamilies),
+                         [](const auto& test) { return model_type_of(test.param); });
 
 TEST_P(CpuRunner, LogitsAgreeWithTheDescriptionInDoublePrecision) {
   for (const bool variant : {false, true}) {
     spec.tied_output = spec.biases = variant;
     const Checkpoint checkpoint = open();
     CpuRig rig(checkpoint, {.threads = 2, .kv_dtype = Dtype::kF32});
-    RigSequence sequence = rig.admit(prompt(70));
+    RigSequence sequence = rig.admit(prompt(variant ? 9 : 70));
     for (const std::vector<double>& expected : reference_logits(checkpoint, sequence.tokens)) {
       must(rig.step({{sequence, 1}}));
       for (size_t i = 0; i < kVocabSize; ++i) {
@@ -109,27 +109,48 @@ TEST_P(CpuRunner, NoChunkSizePageSizeOrThreadCountChangesABit) {
   }
 }
 
-TEST_P(CpuRunner, NoMixOfSequencesInAStepChangesABit) {
-  const Checkpoint checkpoint = open();
-  CpuRig alone(checkpoint, {});
-  CpuRig rig(checkpoint, {.threads = 3});
-  std::vector<RigSequence> sequences;
-  for (const size_t length : {1, 2, 15, 16, 17, 64, 65, 130, 300}) {
-    sequences.push_back(rig.admit(prompt(length)));
-  }
-  for (bool running = true; running;) {
-    std::shuffle(sequences.begin(), sequences.end(), engine);
-    std::vector<CpuRig::Part> parts;
-    for (RigSequence& sequence : sequences) {
-      const size_t left = sequence.tokens.size() - sequence.done;
-      const size_t count = std::min<size_t>(left, engine() % 2 == 0 ? 1 : 1 + engine() % 44);
-      if (count > 0) parts.push_back({sequence, count, count == left || engine() % 2 == 0});
+// Every step's logits are compared, not only the last.
+TEST_P(CpuRunner, NoRandomMixOfSequencesChunksPagesAndThreadsChangesABit) {
+  const auto draw = [&](uint32_t most) { return static_cast<uint32_t>(1 + engine() % most); };
+  spec.layer_count = 3;  // The last attends only for logits, and Qwen's first has no window.
+  engine.seed(static_cast<int>(GetParam()));
+  for (const Dtype kv_dtype : kDtypes) {
+    spec.window_tokens = draw(150);
+    const Checkpoint checkpoint = open();
+    const uint32_t threads = draw(4);
+    const uint32_t page_tokens = draw(70);
+    const uint32_t max_chunk = draw(44);
+    SCOPED_TRACE(fmt::format("{}, window {}, {} threads, pages of {}, chunks to {}",
+                             name_of(kv_dtype), spec.window_tokens, threads, page_tokens,
+                             max_chunk));
+    CpuRig alone(checkpoint, {.kv_dtype = kv_dtype});
+    CpuRig rig(checkpoint, {threads, kv_dtype, page_tokens});
+    std::vector<RigSequence> sequences;
+    std::map<size_t, std::vector<std::vector<float>>> expected;  // By length, then position.
+    for (const size_t length : {1, 2, 15, 16, 17, 64, 65, 130, 200}) {
+      RigSequence twin = alone.admit(prompt(length));
+      sequences.push_back(rig.admit(twin.tokens));
+      while (twin.done < length) {
+        must(alone.step({{twin, 1}}));
+        expected[length].push_back(twin.logits);
+      }
     }
-    running = !parts.empty();
-    must(rig.step(parts));
-  }
-  for (const RigSequence& sequence : sequences) {
-    EXPECT_TRUE(same_bits(sequence.logits, alone.run(sequence.tokens))) << sequence.tokens.size();
+    while (!sequences.empty()) {
+      std::shuffle(sequences.begin(), sequences.end(), engine);
+      std::vector<CpuRig::Part> parts;
+      for (RigSequence& sequence : std::span(sequences).first(draw(sequences.size()))) {
+        const size_t left = sequence.tokens.size() - sequence.done;
+        const size_t count = std::min<size_t>(left, draw(2) == 1 ? 1 : draw(max_chunk));
+        parts.push_back({sequence, count, count == left || draw(2) == 1});
+      }
+      must(rig.step(parts));
+      for (const auto& [sequence, count, wants_logits] : parts) {
+        if (!wants_logits) continue;
+        ASSERT_TRUE(same_bits(sequence.logits, expected[sequence.tokens.size()][sequence.done - 1]))
+            << "after " << sequence.done << " of " << sequence.tokens.size();
+      }
+      std::erase_if(sequences, [](const auto& each) { return each.done == each.tokens.size(); });
+    }
   }
 }
 

@@ -1,5 +1,6 @@
 #include "tests/runner/reference_model.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <numeric>
@@ -27,11 +28,17 @@ class Reference {
       const Layer& layer = model_.layers[index];
       Cache& cache = caches_[index];
       const Vector h = apply(layer.attention_norm, x);
-      cache.keys.push_back(rotate(apply(layer.key, h), position));
+      cache.keys.push_back(rotate(apply_to_heads(layer.key_norm, apply(layer.key, h)), position));
       cache.values.push_back(apply(layer.value, h));
-      const Vector queries = rotate(apply(layer.query, h), position);
-      x = sum(x, apply(layer.attention_output, attend(queries, cache, layer.attention_scale)));
-      x = sum(x, feed_forward(layer, apply(layer.mlp_norm, x)));
+      const Vector queries =
+          rotate(apply_to_heads(layer.query_norm, apply(layer.query, h)), position);
+      if (layer.window_tokens && cache.keys.size() > *layer.window_tokens) {
+        cache.keys.erase(cache.keys.begin());
+        cache.values.erase(cache.values.begin());
+      }
+      const Vector mixed = attend(queries, cache, layer.attention_scale);
+      x = sum(x, apply_any(layer.attention_output_norm, apply(layer.attention_output, mixed)));
+      x = sum(x, apply_any(layer.mlp_output_norm, feed_forward(layer, apply(layer.mlp_norm, x))));
     }
     return apply(Linear{model_.output}, apply(model_.final_norm, x));
   }
@@ -71,15 +78,29 @@ class Reference {
     return norm.bias ? sum(x, read(*norm.bias, 0, 1)) : x;
   }
 
+  Vector apply_any(const std::optional<Norm>& norm, const Vector& x) const {
+    return norm ? apply(*norm, x) : x;
+  }
+
+  Vector apply_to_heads(const std::optional<Norm>& norm, Vector heads) const {
+    for (auto head = heads.begin(); head != heads.end(); head += model_.head_size) {
+      std::ranges::copy(apply_any(norm, Vector(head, head + model_.head_size)), head);
+    }
+    return heads;
+  }
+
   Vector rotate(Vector heads, size_t position) const {
-    const size_t half = model_.rope_frequencies.size();
+    const size_t pair_count = model_.rope_frequencies.size();
+    const bool halves = model_.rope_pairs == RopePairs::kHalves;
     for (size_t head = 0; head < heads.size(); head += model_.head_size) {
-      for (size_t i = 0; i < half; ++i) {
+      for (size_t i = 0; i < pair_count; ++i) {
         const double angle = static_cast<float>(position) * model_.rope_frequencies[i];
-        const double a = heads[head + i];
-        const double b = heads[head + half + i];
-        heads[head + i] = a * std::cos(angle) - b * std::sin(angle);
-        heads[head + half + i] = b * std::cos(angle) + a * std::sin(angle);
+        const size_t first = head + (halves ? i : 2 * i);
+        const size_t second = first + (halves ? pair_count : 1);
+        const double a = heads[first];
+        const double b = heads[second];
+        heads[first] = a * std::cos(angle) - b * std::sin(angle);
+        heads[second] = b * std::cos(angle) + a * std::sin(angle);
       }
     }
     return heads;

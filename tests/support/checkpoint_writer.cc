@@ -12,6 +12,7 @@
 namespace kvsafe {
 namespace {
 
+using Family = CheckpointSpec::Family;
 using Tensor = CheckpointFiles::Tensor;
 
 class RandomTensors {
@@ -50,8 +51,7 @@ class RandomTensors {
 constexpr double kAttentionGain = 1.5;
 
 void fill_gpt2(const CheckpointSpec& spec, CheckpointFiles& files, RandomTensors& random) {
-  files.config.insert({{"model_type", R"("gpt2")"},
-                       {"n_positions", std::to_string(spec.context_tokens)},
+  files.config.insert({{"n_positions", std::to_string(spec.context_tokens)},
                        {"n_layer", std::to_string(spec.layer_count)},
                        {"n_embd", std::to_string(spec.hidden_size)},
                        {"n_inner", std::to_string(spec.mlp_size)},
@@ -79,36 +79,67 @@ void fill_gpt2(const CheckpointSpec& spec, CheckpointFiles& files, RandomTensors
   norm("transformer.ln_f");
 }
 
+void set_window(const CheckpointSpec& spec, CheckpointFiles& files) {
+  const bool slides = spec.window_tokens > 0;
+  const bool is_qwen = spec.family == Family::kQwen2 || spec.family == Family::kQwen3;
+  if (!is_qwen && spec.family != Family::kMistral) return;
+  files.config["sliding_window"] = slides ? std::to_string(spec.window_tokens) : "null";
+  if (is_qwen) {
+    files.config.insert(
+        {{"use_sliding_window", fmt::to_string(slides)}, {"max_window_layers", "1"}});
+  }
+}
+
+// And its relatives.
 void fill_llama(const CheckpointSpec& spec, CheckpointFiles& files, RandomTensors& random) {
-  files.config.insert({{"model_type", R"("llama")"},
-                       {"max_position_embeddings", std::to_string(spec.context_tokens)},
+  const Family family = spec.family;
+  const bool is_glm = family == Family::kGlm || family == Family::kGlm4;
+  const bool input_bias = family == Family::kQwen2 || (spec.biases && family != Family::kMistral);
+  const bool output_bias = spec.biases && (family == Family::kLlama || family == Family::kQwen3);
+  const bool mlp_bias = spec.biases && family == Family::kLlama;
+  files.config.insert({{"max_position_embeddings", std::to_string(spec.context_tokens)},
                        {"num_hidden_layers", std::to_string(spec.layer_count)},
                        {"hidden_size", std::to_string(spec.hidden_size)},
                        {"intermediate_size", std::to_string(spec.mlp_size)},
                        {"num_attention_heads", std::to_string(spec.head_count)},
                        {"num_key_value_heads", std::to_string(spec.kv_head_count)},
                        {"head_dim", std::to_string(spec.head_size)},
-                       {"attention_bias", fmt::to_string(spec.biases)},
-                       {"mlp_bias", fmt::to_string(spec.biases)}});
+                       {"attention_bias", fmt::to_string(input_bias)},
+                       {"mlp_bias", fmt::to_string(mlp_bias)}});
+  set_window(spec, files);
+
   const uint64_t hidden = spec.hidden_size;
   const uint64_t query_size = uint64_t{spec.head_count} * spec.head_size;
   const uint64_t kv_size = uint64_t{spec.kv_head_count} * spec.head_size;
-  const auto linear = [&](const std::string& name, uint64_t outputs, uint64_t inputs, double gain) {
+  const auto linear = [&](const std::string& name, uint64_t outputs, uint64_t inputs, bool bias,
+                          double gain = 1) {
     random.matrix(name, outputs, inputs, inputs, gain);
-    if (spec.biases) random.bias(name, outputs);
+    if (bias) random.bias(name, outputs);
   };
   random.matrix("model.embed_tokens", spec.vocab_size, hidden, hidden, 2);
   for (uint32_t index = 0; index < spec.layer_count; ++index) {
     const std::string layer = fmt::format("model.layers.{}.", index);
     random.scale(layer + "input_layernorm", hidden);
-    linear(layer + "self_attn.q_proj", query_size, hidden, kAttentionGain);
-    linear(layer + "self_attn.k_proj", kv_size, hidden, kAttentionGain);
-    linear(layer + "self_attn.v_proj", kv_size, hidden, 1);
-    linear(layer + "self_attn.o_proj", hidden, query_size, 1);
+    linear(layer + "self_attn.q_proj", query_size, hidden, input_bias, kAttentionGain);
+    linear(layer + "self_attn.k_proj", kv_size, hidden, input_bias, kAttentionGain);
+    linear(layer + "self_attn.v_proj", kv_size, hidden, input_bias);
+    linear(layer + "self_attn.o_proj", hidden, query_size, output_bias);
     random.scale(layer + "post_attention_layernorm", hidden);
-    linear(layer + "mlp.gate_proj", spec.mlp_size, hidden, 1);
-    linear(layer + "mlp.up_proj", spec.mlp_size, hidden, 1);
-    linear(layer + "mlp.down_proj", hidden, spec.mlp_size, 1);
+    if (is_glm) {
+      linear(layer + "mlp.gate_up_proj", uint64_t{2} * spec.mlp_size, hidden, mlp_bias);
+    } else {
+      linear(layer + "mlp.gate_proj", spec.mlp_size, hidden, mlp_bias);
+      linear(layer + "mlp.up_proj", spec.mlp_size, hidden, mlp_bias);
+    }
+    linear(layer + "mlp.down_proj", hidden, spec.mlp_size, mlp_bias);
+    if (family == Family::kQwen3) {
+      random.scale(layer + "self_attn.q_norm", spec.head_size);
+      random.scale(layer + "self_attn.k_norm", spec.head_size);
+    }
+    if (family == Family::kGlm4) {
+      random.scale(layer + "post_self_attn_layernorm", hidden);
+      random.scale(layer + "post_mlp_layernorm", hidden);
+    }
   }
   random.scale("model.norm", hidden);
 }
@@ -185,13 +216,19 @@ void CheckpointFiles::write(const std::string& folder) const {
   }
 }
 
+std::string model_type_of(Family family) {
+  constexpr const char* kNames[] = {"gpt2", "llama", "mistral", "qwen2", "qwen3", "glm", "glm4"};
+  return kNames[static_cast<size_t>(family)];
+}
+
 CheckpointFiles random_checkpoint(const CheckpointSpec& spec) {
   CheckpointFiles files;
-  files.config = {{"vocab_size", std::to_string(spec.vocab_size)},
+  files.config = {{"model_type", fmt::format(R"("{}")", model_type_of(spec.family))},
+                  {"vocab_size", std::to_string(spec.vocab_size)},
                   {"tie_word_embeddings", fmt::to_string(spec.tied_output)},
                   {"eos_token_id", fmt::format("[{}]", fmt::join(spec.stop_tokens, ", "))}};
   RandomTensors random(spec, files);
-  if (spec.family == CheckpointSpec::Family::kGpt2) {
+  if (spec.family == Family::kGpt2) {
     fill_gpt2(spec, files, random);
   } else {
     fill_llama(spec, files, random);

@@ -12,7 +12,10 @@ namespace kvsafe {
 // A small random model. The default sizes are multiples of no vector width, and the weights are
 // large enough that a wrong position or head changes the answer.
 struct CheckpointSpec {
-  enum class Family { kGpt2, kLlama };
+  enum class Family { kGpt2, kLlama, kMistral, kQwen2, kQwen3, kGlm, kGlm4 };
+  static constexpr Family kFamilies[] = {Family::kGpt2,  Family::kLlama, Family::kMistral,
+                                         Family::kQwen2, Family::kQwen3, Family::kGlm,
+                                         Family::kGlm4};
 
   Family family = Family::kLlama;
   Dtype dtype = Dtype::kF32;
@@ -27,11 +30,15 @@ struct CheckpointSpec {
   bool tied_output = false;
   std::vector<uint32_t> stop_tokens;
 
-  // Llama only.
+  // Not for GPT-2.
   uint32_t kv_head_count = 2;
   uint32_t head_size = 14;
-  bool biases = false;
+  bool biases = false;         // Those that the family leaves optional.
+  uint32_t window_tokens = 0;  // For all of Mistral's layers, and for Qwen's after the first.
 };
+
+// As config.json spells it.
+std::string model_type_of(CheckpointSpec::Family family);
 
 // A checkpoint before it is written, for tests that change it or need its numbers.
 struct CheckpointFiles {

@@ -1,0 +1,29 @@
+// Llama without biases, and with a sliding window.
+
+#include "model/llama.h"
+
+namespace kvsafe {
+namespace {
+
+constexpr LlamaVariant::Defaults kDefaults = {
+    .context_tokens = 131072, .mlp_size = 14336, .kv_head_count = 8};
+
+Result<ModelDescription> describe(const Json& config) {
+  KVSAFE_ASSIGN(ModelDescription model, describe_llama(config, {.defaults = kDefaults}));
+  KVSAFE_ASSIGN(const auto window, parse_window(config, 4096));
+  KVSAFE_TRY(assign_window(config, window, 0, model));
+  return model;
+}
+
+}  // namespace
+
+constinit const Family kMistral = {
+    .model_type = "mistral",
+    .architectures = {"MistralForCausalLM", "MistralModel"},
+    .tensor_prefix = "model.",
+    .tied_by_default = false,
+    .has_windows = true,
+    .describe = describe,
+};
+
+}  // namespace kvsafe
