@@ -148,9 +148,10 @@ def test_simulator_is_asked_alone_and_only_a_violation_counts(start, replacement
     assert (actual, words in output) == (status, True), output
 
 
-def test_hang_is_reported_as_one(start):
-    _, output = finish(start("for (;;) pause();", "gate.length", "--grace", "3"))
+def test_hang_is_reported_as_one_and_is_no_catch(start):
+    status, output = finish(start("for (;;) pause();", "gate.length", "--grace", "3"))
     assert "near.Gate.Refuses (HUNG" in output
+    assert status == 1
 
 
 @pytest.mark.parametrize(

@@ -23,9 +23,9 @@ class Simulator:
             result = self._run()
         if result.status == 0:
             return Verdict.SURVIVED, [f"no violation in {self._seed_count} seeds"]
-        if violation := re.search(r"^FAILED: (seed .*)", result.output, re.MULTILINE):
+        if violation := re.search(r"^FAILED: (seed .* checker.*)", result.output, re.MULTILINE):
             return Verdict.CAUGHT, [violation[1]]
-        raise MutateError(f"the simulator failed with no violation:\n{result.output[-500:]}")
+        raise MutateError(f"the simulator failed, but no checker did:\n{result.output[-500:]}")
 
     # It has its own limit on a seed's time. With one job, the first failing seed is the one named.
     def _run(self) -> Exit:

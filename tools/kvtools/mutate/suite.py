@@ -8,8 +8,8 @@ from kvtools.mutate import MutateError, catalogue, say
 from kvtools.mutate.scratch import Exit, Scratch
 from kvtools.mutate.table import Finding, Verdict
 
-# A hang is this many times the unmodified program's time, plus the grace. It is generous because a
-# busy machine must not pass for a catch.
+# A hang is this many times the unmodified program's time, plus the grace. It is generous because
+# the machine may be busy.
 _HANG_FACTOR = 20
 _LONGEST_UNMODIFIED_S = 1800
 
@@ -73,6 +73,11 @@ class Suite:
             self.require_passing(programs)
             with self.scratch.edited(removal.edits):
                 for program in programs:
-                    if found := findings(self.run(program)):
-                        return Verdict.CAUGHT, _shortened([f"{program}.{test}" for test in found])
+                    result = self.run(program)
+                    found = [f"{program}.{test}" for test in findings(result)]
+                    # The edit itself may deadlock, so a hang alone proves nothing about the tests.
+                    if result.status is None and len(found) == 1:
+                        return Verdict.ERROR, found
+                    if found:
+                        return Verdict.CAUGHT, _shortened(found)
         return Verdict.SURVIVED, []
