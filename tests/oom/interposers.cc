@@ -107,9 +107,8 @@ int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*
   if (strikes(Allocation::kThread)) return EAGAIN;
   const Exposure counted_already(nullptr);
   thread_count.add(1);
-  const int status =
-      real(thread, attributes, run_thread, new ThreadStart{body, argument, new_threads_fault});
-  if (status != 0) std::abort();
+  auto* start = new (std::nothrow) ThreadStart{body, argument, new_threads_fault};
+  if (!start || real(thread, attributes, run_thread, start) != 0) std::abort();
   return 0;
 }
 
