@@ -9,14 +9,12 @@
 namespace kvsafe {
 namespace {
 
-// Bounds the work at each byte of a prompt.
-constexpr size_t kMaxTokenBytes = 1024;
-
 Result<AddedToken> parse_added_token(const Json& entry) {
   AddedToken token;
   KVSAFE_ASSIGN(token.text, entry["content"].text());
-  if (token.text.size() > kMaxTokenBytes) {
-    return entry["content"].unsupported(fmt::format("the limit is {} bytes", kMaxTokenBytes));
+  if (token.text.size() > AddedToken::kMaxBytes) {
+    return entry["content"].unsupported(
+        fmt::format("the limit is {} bytes", AddedToken::kMaxBytes));
   }
   KVSAFE_ASSIGN(token.special, entry["special"].flag(false));
   KVSAFE_ASSIGN(token.normalized, entry["normalized"].flag(!token.special));
@@ -53,11 +51,12 @@ size_t end_of_spaces(std::string_view text, size_t at) {
 }  // namespace
 
 Result<std::vector<AddedToken>> parse_added_tokens(const Json& list, const Vocabulary& vocabulary,
-                                                   bool nfc) {
+                                                   const Normalizer& normalizer) {
   std::vector<AddedToken> tokens;
   if (list.is_null()) return tokens;
   KVSAFE_ASSIGN(const size_t count, list.length());
-  std::set<std::string> seen;
+  std::set<std::string> contents;
+  std::set<std::string> normalized_texts;
   Token next_id = vocabulary.size();
   for (size_t i = 0; i < count; ++i) {
     KVSAFE_ASSIGN(AddedToken token, parse_added_token(list[i]));
@@ -65,8 +64,13 @@ Result<std::vector<AddedToken>> parse_added_tokens(const Json& list, const Vocab
     // `tokenizers` numbers them so, whatever ids the file gives.
     const auto known = vocabulary.find(token.text);
     token.id = known != vocabulary.end() ? known->second : next_id++;
-    if (nfc && token.normalized) token.text = to_nfc(token.text);
-    if (!seen.insert(token.text).second) return list[i]["content"].damaged("listed only once");
+    bool is_new = contents.insert(token.text).second;
+    if (token.normalized) {
+      std::string storage;
+      token.text = std::string(normalizer.apply(token.text, storage));
+      is_new &= normalized_texts.insert(token.text).second;
+    }
+    if (!is_new) return list[i]["content"].damaged("listed only once");
     tokens.push_back(std::move(token));
   }
   return tokens;
@@ -74,6 +78,8 @@ Result<std::vector<AddedToken>> parse_added_tokens(const Json& list, const Vocab
 
 AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens) : tokens_(std::move(tokens)) {
   std::ranges::sort(tokens_, {}, &AddedToken::text);
+  const auto repeats = std::ranges::unique(tokens_, {}, &AddedToken::text);
+  tokens_.erase(repeats.begin(), repeats.end());
   for (const AddedToken& token : tokens_) first_bytes_.set(static_cast<uint8_t>(token.text[0]));
 }
 

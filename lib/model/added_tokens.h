@@ -8,6 +8,7 @@
 #include "base/result.h"
 #include "base/types.h"
 #include "model/json.h"
+#include "model/normalizer.h"
 #include "model/unicode.h"
 #include "model/vocabulary.h"
 
@@ -15,6 +16,8 @@ namespace kvsafe {
 
 // A token that is found by its text, before the rest is cut into words.
 struct AddedToken {
+  static constexpr size_t kMaxBytes = 1024;  // Bounds the work at each byte of a prompt.
+
   std::string text;
   Token id = 0;
   bool special = false;
@@ -24,9 +27,9 @@ struct AddedToken {
   bool rstrip = false;
 };
 
-// With `nfc`, the text of each normalized token is normalized too.
+// The text of each normalized token is normalized too.
 Result<std::vector<AddedToken>> parse_added_tokens(const Json& list, const Vocabulary& vocabulary,
-                                                   bool nfc);
+                                                   const Normalizer& normalizer);
 
 class AddedTokenFinder {
  public:
@@ -38,9 +41,10 @@ class AddedTokenFinder {
   void split(std::string_view text, bool match_special, std::vector<Token>& out,
              const TextSink& between) const;
 
- private:
+  // The text must not be empty.
   const AddedToken* longest_at_start(std::string_view text) const;
 
+ private:
   std::vector<AddedToken> tokens_;  // Sorted by text, which makes them a trie.
   std::bitset<256> first_bytes_;
 };

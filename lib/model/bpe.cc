@@ -4,6 +4,8 @@
 #include <limits>
 #include <utility>
 
+#include "model/unicode.h"
+
 namespace kvsafe {
 namespace {
 
@@ -32,26 +34,17 @@ Status Bpe::check_kind(const Json& model) {
   KVSAFE_TRY(model.keys());
   // The oldest files name no type.
   KVSAFE_ASSIGN(const std::string_view type, model["type"].text("BPE"));
-  if (type != "BPE") return model["type"].unsupported(kUseByteLevelBpe);
-  for (const char* field :
-       {"dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback"}) {
-    if (!model[field].is_off()) return model[field].unsupported(kUseByteLevelBpe);
+  if (type != "BPE") return model["type"].unsupported(kUseKnownBpe);
+  for (const char* field : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
+    if (!model[field].is_off()) return model[field].unsupported(kUseKnownBpe);
   }
   return {};
 }
 
-Result<Bpe> Bpe::parse(const Json& model, const Vocabulary& vocabulary) {
+Result<Bpe> Bpe::parse(const Json& model, const Vocabulary& vocabulary, Alphabet alphabet) {
   Bpe bpe;
-  KVSAFE_ASSIGN(const bool ignore_merges, model["ignore_merges"].flag(false));
-  for (const auto& [spelling, token] : vocabulary) {
-    auto bytes = bytes_spelled_by(spelling);
-    if (!bytes) continue;
-    if (bytes->size() == 1) bpe.byte_tokens_[static_cast<uint8_t>(bytes->front())] = token;
-    if (ignore_merges) {
-      bpe.longest_whole_word_ = std::max(bpe.longest_whole_word_, bytes->size());
-      bpe.whole_words_.emplace(std::move(*bytes), token);
-    }
-  }
+  bpe.alphabet_ = alphabet;
+  KVSAFE_TRY(bpe.parse_alphabet(model, vocabulary));
 
   const Json unknown = model["unk_token"];
   if (!unknown.is_null() && std::ranges::count(bpe.byte_tokens_, std::optional<Token>()) > 0) {
@@ -64,9 +57,37 @@ Result<Bpe> Bpe::parse(const Json& model, const Vocabulary& vocabulary) {
   return bpe;
 }
 
+// Finds the tokens that a word starts out as.
+Status Bpe::parse_alphabet(const Json& model, const Vocabulary& vocabulary) {
+  KVSAFE_ASSIGN(const bool ignore_merges, model["ignore_merges"].flag(false));
+  for (const auto& [spelling, token] : vocabulary) {
+    auto text = alphabet_ == Alphabet::kBytes ? bytes_spelled_by(spelling) : std::string(spelling);
+    if (!text || text->empty()) continue;
+    if (alphabet_ == Alphabet::kBytes) {
+      if (text->size() == 1) byte_tokens_[static_cast<uint8_t>(text->front())] = token;
+    } else if (const Character first = first_character(*text); first.size_bytes == text->size()) {
+      character_tokens_.emplace(first.code_point, token);
+    }
+    if (ignore_merges) {
+      longest_whole_word_ = std::max(longest_whole_word_, text->size());
+      whole_words_.emplace(std::move(*text), token);
+    }
+  }
+
+  KVSAFE_ASSIGN(const bool byte_fallback, model["byte_fallback"].flag(false));
+  if (!byte_fallback) return {};
+  if (alphabet_ == Alphabet::kBytes) return model["byte_fallback"].unsupported(kUseKnownBpe);
+  for (size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
+    const auto found = vocabulary.find(fallback_spelling(byte));
+    if (found != vocabulary.end()) byte_tokens_[byte] = found->second;
+  }
+  return {};
+}
+
 Status Bpe::parse_merges(const Json& merges, const Vocabulary& vocabulary) {
   KVSAFE_ASSIGN(const size_t count, merges.length());
   ranks_.reserve(count);
+  cuts_at_marks_ = alphabet_ == Alphabet::kCharacters && vocabulary.contains(kSpaceMark);
   for (size_t i = 0; i < count; ++i) {
     KVSAFE_ASSIGN(const auto pair, parse_pair(merges[i]));
     const auto left = vocabulary.find(pair.first);
@@ -77,6 +98,9 @@ Status Bpe::parse_merges(const Json& merges, const Vocabulary& vocabulary) {
     }
     ranks_[pack(left->second, right->second)] = merged_.size();
     merged_.push_back(both->second);
+    if (pair.second.starts_with(kSpaceMark) && !pair.first.ends_with(kSpaceMark)) {
+      cuts_at_marks_ = false;
+    }
   }
   return {};
 }
@@ -88,27 +112,71 @@ void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<Token>& ou
       return;
     }
   }
-  spell(word, scratch.symbols);
-  if (scratch.symbols.empty()) return;
-  merge(scratch);
-  for (uint32_t at = 0; at != kNoSymbol; at = scratch.symbols[at].next) {
-    out.push_back(scratch.symbols[at].token);
+  while (!word.empty()) {
+    const std::string_view part = word.substr(0, first_part_bytes(word));
+    word.remove_prefix(part.size());
+    spell(part, scratch.symbols);
+    if (scratch.symbols.empty()) continue;
+    merge(scratch);
+    for (uint32_t at = 0; at != kNoSymbol; at = scratch.symbols[at].next) {
+      out.push_back(scratch.symbols[at].token);
+    }
   }
 }
 
-// Makes a linked list with a symbol for each byte.
+// SentencePiece's kind takes a whole text as one word. Cutting it where no merge can cross gives
+// the same tokens, and needs memory only for the longest part.
+size_t Bpe::first_part_bytes(std::string_view word) const {
+  if (!cuts_at_marks_) return word.size();
+  for (size_t at = word.find(kSpaceMark, 1); at < word.size(); at = word.find(kSpaceMark, at + 1)) {
+    const std::string_view part = word.substr(0, at);
+    // A character with no token may be dropped, which could bring two marks together.
+    if (!part.ends_with(kSpaceMark) &&
+        character_tokens_.contains(last_character(part).code_point)) {
+      return at;
+    }
+  }
+  return word.size();
+}
+
+// A letter is one byte or one character, as the alphabet has it.
+std::optional<Token> Bpe::token_of(std::string_view letter) const {
+  if (alphabet_ == Alphabet::kBytes) return byte_tokens_[static_cast<uint8_t>(letter.front())];
+  const auto found = character_tokens_.find(first_character(letter).code_point);
+  return found == character_tokens_.end() ? std::nullopt : std::optional(found->second);
+}
+
+// Makes a linked list with at most a symbol for each byte.
 void Bpe::spell(std::string_view word, std::vector<Scratch::Symbol>& symbols) const {
   symbols.clear();
   symbols.reserve(word.size());
-  bool after_unknown = false;
-  for (const char byte : word) {
-    const std::optional<Token>& known = byte_tokens_[static_cast<uint8_t>(byte)];
-    if (known || (unknown_ && !(fuse_unknown_ && after_unknown))) {
-      const uint32_t at = symbols.size();
-      symbols.push_back({known ? *known : *unknown_, at == 0 ? kNoSymbol : at - 1, at + 1});
+  const auto append = [&](Token token) {
+    const uint32_t at = symbols.size();
+    symbols.push_back({token, at == 0 ? kNoSymbol : at - 1, at + 1});
+  };
+  const auto byte_token = [&](char byte) { return byte_tokens_[static_cast<uint8_t>(byte)]; };
+  const auto has_byte_token = [&](char byte) { return byte_token(byte).has_value(); };
+  // As in `tokenizers`, an unknown token waits for the next known letter, so bytes overtake it.
+  bool unknown_waits = false;
+  const auto stop_waiting = [&] {
+    if (std::exchange(unknown_waits, false) && unknown_) append(*unknown_);
+  };
+
+  while (!word.empty()) {
+    const std::string_view letter =
+        word.substr(0, alphabet_ == Alphabet::kBytes ? 1 : first_character(word).size_bytes);
+    word.remove_prefix(letter.size());
+    if (const std::optional<Token> known = token_of(letter)) {
+      stop_waiting();
+      append(*known);
+    } else if (std::ranges::all_of(letter, has_byte_token)) {
+      for (const char byte : letter) append(*byte_token(byte));
+    } else {
+      if (!fuse_unknown_) stop_waiting();
+      unknown_waits = true;
     }
-    after_unknown = !known;
   }
+  stop_waiting();
   if (!symbols.empty()) symbols.back().next = kNoSymbol;
 }
 

@@ -31,20 +31,27 @@ class Bpe {
 
   // Refuses a `model` that is not plain BPE. Call it first: other kinds have other vocabularies.
   static Status check_kind(const Json& model);
-  static Result<Bpe> parse(const Json& model, const Vocabulary& vocabulary);
+  static Result<Bpe> parse(const Json& model, const Vocabulary& vocabulary, Alphabet alphabet);
 
   // Appends the tokens of a word of less than 2 GiB, in O(n log n) time.
   void encode(std::string_view word, Scratch& scratch, std::vector<Token>& out) const;
 
  private:
+  Status parse_alphabet(const Json& model, const Vocabulary& vocabulary);
   Status parse_merges(const Json& merges, const Vocabulary& vocabulary);
+  size_t first_part_bytes(std::string_view word) const;
+  std::optional<Token> token_of(std::string_view letter) const;
   void spell(std::string_view word, std::vector<Scratch::Symbol>& symbols) const;
   uint64_t merge_key(const std::vector<Scratch::Symbol>& symbols, uint32_t position) const;
   void merge(Scratch& scratch) const;
 
+  Alphabet alphabet_ = Alphabet::kBytes;
+  std::unordered_map<char32_t, Token> character_tokens_;
+  // The alphabet itself, or what a character with no token falls back on.
   std::array<std::optional<Token>, 256> byte_tokens_;
-  std::optional<Token> unknown_;  // For a byte with no token. If none, the byte is dropped.
+  std::optional<Token> unknown_;  // For what neither covers. If none, that is dropped.
   bool fuse_unknown_ = false;
+  bool cuts_at_marks_ = false;  // No merge joins kSpaceMark to another character before it.
   std::unordered_map<uint64_t, uint32_t> ranks_;        // By pair of tokens. The lowest goes first.
   std::vector<Token> merged_;                           // By rank.
   std::unordered_map<std::string, Token> whole_words_;  // Empty without ignore_merges.

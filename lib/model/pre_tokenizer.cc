@@ -3,12 +3,12 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
 #include <new>
 #include <string>
 
 #include "base/invariant.h"
-#include "model/vocabulary.h"
 
 namespace kvsafe {
 namespace {
@@ -21,12 +21,17 @@ constexpr size_t kMaxSteps = 8;
 // times. Check the same of any that you add.
 constexpr std::string_view kGpt2Pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kLlama3Pattern =
+constexpr std::string_view kLlama3Pattern =  // GLM-4's too.
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|)"
     R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kQwen2Pattern =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|)"
     R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kTekkenPattern =  // Mistral's, since Nemo.
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}|)"
+    R"( ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::array kSplitPatterns = {kGpt2Pattern, kLlama3Pattern, kQwen2Pattern, kTekkenPattern};
 constexpr std::string_view kEachDigitPattern = R"(\p{N}|\P{N}+)";
 constexpr std::string_view kDigitRunsPattern = R"(\p{N}+|\P{N}+)";
 
@@ -53,14 +58,14 @@ std::string in_pcre2_syntax(std::string_view pattern) {
 Result<std::string_view> split_pattern(const Json& step) {
   const Json regex = step["pattern"]["Regex"];
   KVSAFE_ASSIGN(const std::string_view pattern, regex.text(""));
-  if (pattern != kGpt2Pattern && pattern != kLlama3Pattern && pattern != kQwen2Pattern) {
-    return regex.or_else(step["pattern"]).unsupported(kUseByteLevelBpe);
+  if (std::ranges::count(kSplitPatterns, pattern) == 0) {
+    return regex.or_else(step["pattern"]).unsupported(kUseKnownBpe);
   }
   // Nothing lies between the matches, so removing what does is the same as isolating them.
   KVSAFE_ASSIGN(const std::string_view behavior, step["behavior"].text());
   KVSAFE_ASSIGN(const bool invert, step["invert"].flag(false));
   if (behavior != "Isolated" && !(behavior == "Removed" && invert)) {
-    return step["behavior"].unsupported(kUseByteLevelBpe);
+    return step["behavior"].unsupported(kUseKnownBpe);
   }
   return pattern;
 }
@@ -68,7 +73,7 @@ Result<std::string_view> split_pattern(const Json& step) {
 Result<std::string_view> pattern_of(const Json& step) {
   KVSAFE_ASSIGN(const std::string_view type, step["type"].text());
   if (type == "Split") return split_pattern(step);
-  if (type != "Digits") return step["type"].unsupported(kUseByteLevelBpe);
+  if (type != "Digits") return step["type"].unsupported(kUseKnownBpe);
   KVSAFE_ASSIGN(const bool individual, step["individual_digits"].flag(false));
   return individual ? kEachDigitPattern : kDigitRunsPattern;
 }
@@ -105,9 +110,11 @@ class PreTokenizer::Matcher {
 void PreTokenizer::FreeRegex::operator()(pcre2_code* regex) const { pcre2_code_free(regex); }
 
 Result<PreTokenizer> PreTokenizer::parse(const Json& where, std::span<const Json> steps) {
-  if (steps.empty()) return where.unsupported(kUseByteLevelBpe);
   if (steps.size() > kMaxSteps) {
     return where.unsupported(fmt::format("it may have {} steps", kMaxSteps));
+  }
+  if (steps.empty() || steps.back()["type"].text() != "ByteLevel") {
+    return parse_for_characters(steps);
   }
   PreTokenizer result;
   for (const Json& step : steps.first(steps.size() - 1)) {
@@ -116,11 +123,21 @@ Result<PreTokenizer> PreTokenizer::parse(const Json& where, std::span<const Json
   }
 
   const Json& last = steps.back();
-  KVSAFE_ASSIGN(const std::string_view type, last["type"].text());
-  if (type != "ByteLevel") return last["type"].unsupported(kUseByteLevelBpe);
   KVSAFE_ASSIGN(const bool add_prefix_space, last["add_prefix_space"].flag(true));
   KVSAFE_ASSIGN(const bool use_regex, last["use_regex"].flag(true));
   KVSAFE_TRY(result.add_step(use_regex ? kGpt2Pattern : "", add_prefix_space));
+  return result;
+}
+
+Result<PreTokenizer> PreTokenizer::parse_for_characters(std::span<const Json> steps) {
+  PreTokenizer result;
+  if (!steps.empty() && steps.front()["type"].text() == "Metaspace") {
+    KVSAFE_ASSIGN(result.metaspace_, Metaspace::parse(steps.front()));
+    steps = steps.subspan(1);
+  }
+  if (steps.empty()) return result;
+  KVSAFE_ASSIGN(result.literal_split_, LiteralSplit::parse(steps.front()));
+  if (steps.size() > 1) return steps[1]["type"].unsupported(kUseKnownBpe);
   return result;
 }
 
@@ -143,8 +160,13 @@ Status PreTokenizer::add_step(std::string_view pattern, bool add_prefix_space) {
               reinterpret_cast<const char*>(message.data()));
 }
 
-void PreTokenizer::split(std::string_view text, const TextSink& sink) const {
+void PreTokenizer::split(std::string_view text, bool is_first, const TextSink& sink) const {
   if (text.empty()) return;
+  if (metaspace_) {
+    return metaspace_->split(text, is_first,
+                             [&](std::string_view word) { literal_split_.split(word, sink); });
+  }
+  if (steps_.empty()) return literal_split_.split(text, sink);
   Matcher matcher;
   split_from(steps_, text, matcher, sink);
 }

@@ -8,8 +8,8 @@
 
 namespace kvsafe {
 
-// Turns tokens into text as they arrive. Every piece is whole, valid UTF-8, and together they equal
-// what `tokenizers` decodes when it skips special tokens.
+// Turns tokens into text as they arrive. Every piece is whole, valid UTF-8, and together they are
+// the tokens' bytes, so a first token keeps its leading space.
 class TextStream {
  public:
   explicit TextStream(std::shared_ptr<const Tokenizer> tokenizer);

@@ -6,8 +6,10 @@
 #include "base/utf8.h"
 #include "model/added_tokens.h"
 #include "model/bpe.h"
+#include "model/decoder.h"
 #include "model/file.h"
 #include "model/json.h"
+#include "model/normalizer.h"
 #include "model/pre_tokenizer.h"
 #include "model/unicode.h"
 #include "model/vocabulary.h"
@@ -24,6 +26,20 @@ struct Template {
   std::vector<Token> before;
   std::vector<Token> after;
 };
+
+Result<Json> read_tokenizer_file(const std::string& folder) {
+  KVSAFE_TRY(check_folder(folder));
+  const std::string path = folder + "/tokenizer.json";
+  for (const char* other : {"tokenizer.model", "vocab.json"}) {
+    if (!path_exists(path) && path_exists(folder + "/" + other)) {
+      return fail(Code::kIo,
+                  "{} has {} but no tokenizer.json; write one with transformers: "
+                  "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
+                  folder, other);
+    }
+  }
+  return Json::read(path, kMaxFileBytes);
+}
 
 // A stage of the pipeline is absent, one step, or a Sequence with its steps under `list_key`.
 Status append_steps(const Json& stage, std::string_view list_key, std::vector<Json>& steps) {
@@ -55,20 +71,6 @@ Status check_whole_prompts(const Json& file) {
     }
   }
   return {};
-}
-
-Result<bool> parse_nfc(const Json& normalizer) {
-  KVSAFE_ASSIGN(const auto steps, steps_of(normalizer, "normalizers"));
-  for (const Json& step : steps) {
-    if (!has_type(step, "NFC")) return step["type"].unsupported(kUseByteLevelBpe);
-  }
-  return !steps.empty();
-}
-
-Status check_decoder(const Json& decoder) {
-  KVSAFE_ASSIGN(const auto steps, steps_of(decoder, "decoders"));
-  if (steps.size() == 1 && has_type(steps[0], "ByteLevel")) return {};
-  return (steps.size() == 1 ? steps[0]["type"] : decoder).unsupported(kUseByteLevelBpe);
 }
 
 Result<Template> parse_template(const Json& step) {
@@ -107,15 +109,14 @@ Result<Template> parse_post_processor(const Json& post_processor) {
   return parse_template(steps[0]);
 }
 
-// `tokenizers` decodes added tokens through the byte alphabet too, unless they lie outside it.
-std::unordered_map<Token, std::string> decoding_table(const Vocabulary& vocabulary,
+std::unordered_map<Token, std::string> decoding_table(const Decoder& decoder,
+                                                      const Vocabulary& vocabulary,
                                                       const std::vector<AddedToken>& added) {
-  const auto decoded = [](std::string_view spelling) {
-    return bytes_spelled_by(spelling).value_or(std::string(spelling));
-  };
   std::unordered_map<Token, std::string> table(vocabulary.size() + added.size());
-  for (const auto& [spelling, token] : vocabulary) table[token] = decoded(spelling);
-  for (const AddedToken& token : added) table[token.id] = token.special ? "" : decoded(token.text);
+  for (const auto& [spelling, token] : vocabulary) table[token] = decoder.bytes_of(spelling);
+  for (const AddedToken& token : added) {
+    table[token.id] = token.special ? "" : decoder.bytes_of(token.text);
+  }
   return table;
 }
 
@@ -129,7 +130,7 @@ AddedTokenFinder finder_of(std::vector<AddedToken> tokens, bool normalized) {
 // In the order that text passes through them.
 struct Tokenizer::Stages {
   AddedTokenFinder raw_tokens;
-  bool nfc = false;
+  Normalizer normalizer;
   AddedTokenFinder normalized_tokens;
   PreTokenizer pre_tokenizer;
   Bpe bpe;
@@ -141,26 +142,28 @@ Tokenizer::Tokenizer(std::unique_ptr<const Stages> stages) : stages_(std::move(s
 Tokenizer::~Tokenizer() = default;
 
 Result<std::shared_ptr<const Tokenizer>> Tokenizer::open(const std::string& folder) {
-  KVSAFE_TRY(check_folder(folder));
-  KVSAFE_ASSIGN(const Json file, Json::read(folder + "/tokenizer.json", kMaxFileBytes));
+  KVSAFE_ASSIGN(const Json file, read_tokenizer_file(folder));
   const Json model = file["model"];
   KVSAFE_TRY(Bpe::check_kind(model));
   KVSAFE_TRY(check_whole_prompts(file));
 
   auto stages = std::make_unique<Stages>();
-  KVSAFE_ASSIGN(stages->nfc, parse_nfc(file["normalizer"]));
   KVSAFE_ASSIGN(const auto splits, steps_of(file["pre_tokenizer"], "pretokenizers"));
   KVSAFE_ASSIGN(stages->pre_tokenizer, PreTokenizer::parse(file["pre_tokenizer"], splits));
+  const Alphabet alphabet = stages->pre_tokenizer.alphabet();
+  KVSAFE_ASSIGN(const auto rewrites, steps_of(file["normalizer"], "normalizers"));
+  KVSAFE_ASSIGN(stages->normalizer, Normalizer::parse(rewrites, alphabet));
   KVSAFE_ASSIGN(stages->wrapping, parse_post_processor(file["post_processor"]));
-  KVSAFE_TRY(check_decoder(file["decoder"]));
+  KVSAFE_ASSIGN(const auto decodings, steps_of(file["decoder"], "decoders"));
+  KVSAFE_ASSIGN(const Decoder decoder, Decoder::parse(file["decoder"], decodings, alphabet));
 
   KVSAFE_ASSIGN(const Vocabulary vocabulary, parse_vocabulary(model["vocab"]));
-  KVSAFE_ASSIGN(stages->bpe, Bpe::parse(model, vocabulary));
+  KVSAFE_ASSIGN(stages->bpe, Bpe::parse(model, vocabulary, alphabet));
   KVSAFE_ASSIGN(const auto added,
-                parse_added_tokens(file["added_tokens"], vocabulary, stages->nfc));
+                parse_added_tokens(file["added_tokens"], vocabulary, stages->normalizer));
   stages->raw_tokens = finder_of(added, false);
   stages->normalized_tokens = finder_of(added, true);
-  stages->bytes = decoding_table(vocabulary, added);
+  stages->bytes = decoding_table(decoder, vocabulary, added);
   return std::make_shared<const Tokenizer>(std::move(stages));
 }
 
@@ -180,13 +183,15 @@ Result<std::vector<Token>> Tokenizer::encode(std::string_view text, Options opti
   const TextSink encode_word = [&](std::string_view word) {
     stages.bpe.encode(word, scratch, tokens);
   };
+  const char* prompt_start = nullptr;  // In the normalized text, if the prompt starts there.
   const TextSink encode_plain = [&](std::string_view plain) {
-    stages.pre_tokenizer.split(plain, encode_word);
+    stages.pre_tokenizer.split(plain, plain.data() == prompt_start, encode_word);
   };
   const TextSink encode_raw = [&](std::string_view raw) {
-    const std::string normalized = stages.nfc ? to_nfc(raw) : std::string();
-    stages.normalized_tokens.split(stages.nfc ? normalized : raw, options.match_special, tokens,
-                                   encode_plain);
+    std::string storage;
+    const std::string_view normalized = stages.normalizer.apply(raw, storage);
+    prompt_start = raw.data() == text.data() ? normalized.data() : nullptr;
+    stages.normalized_tokens.split(normalized, options.match_special, tokens, encode_plain);
   };
 
   if (options.add_template) tokens = stages.wrapping.before;

@@ -11,7 +11,8 @@
 
 namespace kvsafe {
 
-// Byte-level BPE, with the same ids as Hugging Face's `tokenizers`. Any thread may use it.
+// BPE, byte-level or SentencePiece's kind, with the same ids as Hugging Face's `tokenizers`. Any
+// thread may use it.
 class Tokenizer {
  public:
   static constexpr size_t kMaxTextBytes = size_t{64} << 20;

@@ -11,6 +11,7 @@
 #include "base/utf8.h"
 #include "model/text_stream.h"
 #include "model/unicode.h"
+#include "model/vocabulary.h"
 #include "tests/fuzz/target.h"
 #include "tests/model/tokenizer_file.h"
 
@@ -113,6 +114,12 @@ bool run_text(std::string_view text) {
   static const Shared llama3 = like_llama3().open().value();
   static const Shared qwen2 = like_qwen2().open().value();
   if (!encodes(gpt2, text) || !encodes(llama3, text) || !encodes(qwen2, text)) return false;
+  static const Shared llama2 = like_llama2().open().value();
+  static const Shared converted = with_whole_pieces("the|ab").open().value();
+  for (const Shared& tokenizer : {llama2, converted}) {
+    require(encodes(tokenizer, text), "every tokenizer takes the same texts");
+    check_round_trip(tokenizer, text, text.empty() ? "" : " " + with_spaces_restored(text));
+  }
   check_round_trip(gpt2, text, text);
   check_round_trip(llama3, text, text);
   check_round_trip(qwen2, text, checked_nfc(text));
@@ -133,7 +140,9 @@ bool run(std::string_view input) {
 Inputs seeds() {
   const std::string text = '\0' + std::string(kText);
   Inputs inputs = {text};
-  for (TokenizerFile file : {like_gpt2(), like_llama3(), like_qwen2()}) {
+  for (TokenizerFile file : {like_gpt2(), like_llama3(), like_qwen2(), like_llama2(),
+                             with_metaspace(R"("prepend_scheme": "first", "split": true)"),
+                             with_whole_pieces("the|ab")}) {
     // A whole alphabet would take most of the mutations, and most of the time.
     for (int byte = 0; byte < 256; ++byte) {
       if (std::string_view(" the").find(static_cast<char>(byte)) == std::string_view::npos) {
@@ -149,14 +158,15 @@ Inputs dictionary() {
   Inputs words = {R"("BPE")", R"("ByteLevel")", R"("Sequence")", R"("Digits")", R"("NFC")",
                   R"("Removed")", R"("h")", R"(" ")", R"("e\u0301")", R"({"type":"NFC"})",
                   R"({"content":" ","lstrip":true})", "<s>", "</s>", "[x]", "'ll", "\r\n",
+                  R"("Metaspace")", R"("never")", R"("<0x20>")", "\u2581", "ab",
                   // Marks of several classes, Hangul, exclusions from composition, and odd spaces.
                   "\u0301", "\u0323", "\u0345", "\u0344", "\u0f73", "\u0958", "\u09c7\u09be",
                   "\u1100", "\u1161", "\u11a7", "\u11a8", "\uac00", "\u1f82", "\u212b", "\u017f",
                   "\u00a0", "\u180e", "\u2028", "\u200d", "\u0660", "\U0001f130", "\U0010ffff"};
   for (const char* key :
        {"add_prefix_space", "added_tokens", "byte_fallback", "fuse_unk", "ignore_merges",
-        "individual_digits", "invert", "lstrip", "normalized", "normalizer", "padding", "rstrip",
-        "single_word", "special", "unk_token", "use_regex"}) {
+        "individual_digits", "invert", "lstrip", "normalized", "normalizer", "padding",
+        "prepend_scheme", "rstrip", "single_word", "special", "split", "unk_token", "use_regex"}) {
     words.push_back(fmt::format(R"("{}":)", key));
   }
   return words;

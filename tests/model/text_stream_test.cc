@@ -57,6 +57,16 @@ TEST(TextStream, SpecialAndUnknownTokensGiveNoTextEvenInsideACharacter) {
   EXPECT_EQ(stream.push(257), "中 文");
 }
 
+TEST(TextStream, AReplyKeepsItsLeadingSpaceAndJoinsFallbackBytes) {
+  TextStream stream(must(like_llama2().open()));
+  EXPECT_EQ(stream.push(257), " ab");
+  EXPECT_EQ(stream.push(0xE2), "");
+  EXPECT_EQ(stream.push(0x96), "");
+  EXPECT_EQ(stream.push(0x81), "▁");  // Only a token's own mark is a space.
+  EXPECT_EQ(stream.push(0xE2), "");
+  EXPECT_EQ(stream.push(258), "\uFFFD  ");
+}
+
 TEST(TextStream, PiecesAreValidAndAddUpToTheWhole) {
   TextStream stream(must(TokenizerFile().open()));
   std::mt19937 random(1);

@@ -31,6 +31,7 @@ struct TokenizerFile {
   std::vector<std::string> words;
   std::string missing_bytes;
   bool merges_as_strings = false;
+  bool fallback_bytes = false;  // Spell bytes as "<0x0A>".
 
   // Each value is JSON.
   std::map<std::string, std::string> model = {{"type", R"("BPE")"}};
@@ -49,7 +50,9 @@ struct TokenizerFile {
     Token id = 0;
     for (int stand_in = 256; id < 256; ++id) {
       const bool printable = (id >= 33 && id <= 126) || (id >= 161 && id != 173);
-      const std::string key = fmt::format("\\u{:04x}", printable ? id : stand_in++);
+      const std::string key = fallback_bytes
+                                  ? fmt::format("<0x{:02X}>", id)
+                                  : fmt::format("\\u{:04x}", printable ? id : stand_in++);
       if (missing_bytes.find(static_cast<char>(id)) == std::string::npos) {
         vocab[key] = std::to_string(id);
       }
@@ -78,5 +81,41 @@ struct TokenizerFile {
     return "{" + text + "}";
   }
 };
+
+// SentencePiece's kind, with Llama 2's normalizer. From 256 it has "ab", "▁ab", "▁▁", "▁", "a", "b"
+// and "<unk>".
+inline TokenizerFile like_llama2() {
+  return {.merges = {{"a", "b"}, {"▁", "ab"}, {"▁", "▁"}},
+          .words = {"▁", "a", "b", "<unk>"},
+          .fallback_bytes = true,
+          .model = {{"byte_fallback", "true"}, {"unk_token", R"("<unk>")"}, {"fuse_unk", "true"}},
+          .fields = {{"normalizer", R"({"type": "Sequence", "normalizers": [
+                          {"type": "Prepend", "prepend": "▁"},
+                          {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]})"},
+                     {"decoder", R"({"type": "Sequence", "decoders": [
+                          {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
+                          {"type": "ByteFallback"}, {"type": "Fuse"},
+                          {"type": "Strip", "content": " ", "start": 1, "stop": 0}]})"}}};
+}
+
+// The same with a Metaspace step instead, which has these members.
+inline TokenizerFile with_metaspace(const std::string& members) {
+  TokenizerFile file = like_llama2();
+  file.fields.erase("normalizer");
+  file.fields["pre_tokenizer"] = R"({"type": "Metaspace", "replacement": "▁", )" + members + "}";
+  return file;
+}
+
+// The same as transformers 5 converts it, with a pattern for the pieces that stay whole.
+inline TokenizerFile with_whole_pieces(const std::string& pattern) {
+  TokenizerFile file = with_metaspace(R"("split": false)");
+  file.fields["normalizer"] = R"({"type": "Sequence", "normalizers": [
+      {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
+      {"type": "Replace", "pattern": {"Regex": "\\A▁"}, "content": "▁▁"}]})";
+  file.fields["pre_tokenizer"] = sequence_of(
+      {file.fields["pre_tokenizer"],
+       R"({"type": "Split", "behavior": "Isolated", "pattern": {"Regex": ")" + pattern + R"("}})"});
+  return file;
+}
 
 }  // namespace kvsafe

@@ -6,6 +6,7 @@
 #include <random>
 #include <thread>
 
+#include "model/bpe.h"
 #include "model/json.h"
 #include "model/pre_tokenizer.h"
 #include "model/unicode.h"
@@ -18,6 +19,9 @@ namespace {
 using Tokens = std::vector<Token>;
 using Words = std::vector<std::string>;
 
+// The tokens of like_llama2(), and the first that is added to them.
+enum : Token { kAb = 256, kMarkAb, kTwoMarks, kMark, kA, kB, kUnknown, kAdded };
+
 constexpr const char* kGpt2 = R"({"type": "ByteLevel", "add_prefix_space": false})";
 constexpr const char* kBytesOnly =
     R"({"type": "ByteLevel", "add_prefix_space": false, "use_regex": false})";
@@ -26,7 +30,7 @@ Words words_of(const Words& steps, std::string_view text) {
   std::vector<Json> parsed;
   for (const std::string& step : steps) parsed.push_back(must(Json::parse(step, "a step")));
   Words words;
-  must(PreTokenizer::parse(parsed[0], parsed)).split(text, [&](std::string_view word) {
+  must(PreTokenizer::parse(parsed[0], parsed)).split(text, true, [&](std::string_view word) {
     words.emplace_back(word);
   });
   return words;
@@ -58,6 +62,18 @@ TEST(PreTokenizer, SplitsLikeLlama3AndQwen2) {
   EXPECT_EQ(words_of({split_step("{1,3}"), kBytesOnly}, "GO'LLx (a 12345;\n \n  b"),
             (Words{"GO", "'LL", "x", " (", "a", " ", "123", "45", ";\n", " \n", " ", " b"}));
   EXPECT_EQ(words_of({split_step(""), kBytesOnly}, "a123"), (Words{"a", "1", "2", "3"}));
+}
+
+TEST(PreTokenizer, SplitsLikeTekkenAndScansARunOfCapitalsOnce) {
+  const std::string tekken =
+      R"({"type": "Split", "behavior": "Isolated", "pattern": {"Regex": ")"
+      R"([^\\r\\n\\p{L}\\p{N}]?[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]*[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]+|)"
+      R"([^\\r\\n\\p{L}\\p{N}]?[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]+[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]*|)"
+      R"(\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"}})";
+  EXPECT_EQ(words_of({tekken, kBytesOnly}, "getHTTPUrl I'll 12;\n/x"),
+            (Words{"get", "HTTPUrl", " I", "'ll", " ", "1", "2", ";\n/", "x"}));
+  const std::string capitals(1'000'000, 'A');
+  EXPECT_TRUE(words_of({tekken, kBytesOnly}, "中" + capitals) == (Words{"中", capitals}));
 }
 
 TEST(PreTokenizer, EachStepSeesOnlyItsOwnPiece) {
@@ -214,6 +230,112 @@ TEST(Tokenizer, TheTemplateGoesAroundTheTextUnlessLeftOut) {
   EXPECT_EQ(encode(file, "a", {.add_template = false}), Tokens{'a'});
 }
 
+TEST(SentencePiece, TheNormalizerMarksTheStartOfEachTextAndEverySpace) {
+  TokenizerFile file = like_llama2();
+  file.fields["added_tokens"] = R"([{"content": "<s>", "special": true}])";
+  EXPECT_EQ(encode(file, "ab ab  a"), (Tokens{kMarkAb, kMarkAb, kTwoMarks, kA}));
+  EXPECT_EQ(encode(file, " ab<s>ab<s>"), (Tokens{kMark, kMarkAb, kAdded, kMarkAb, kAdded}));
+  EXPECT_EQ(encode(file, ""), Tokens{});
+}
+
+TEST(SentencePiece, ANormalizedAddedTokenIsSoughtWithItsMark) {
+  TokenizerFile file = like_llama2();
+  file.fields["added_tokens"] = R"([{"content": "x"}, {"content": "▁x", "normalized": false}])";
+  EXPECT_EQ(encode(file, "xa xx▁x"), (Tokens{kAdded, kA, kAdded, 'x', kAdded + 1}));
+  file.fields["added_tokens"] = R"([{"content": "x y"}, {"content": "x▁y"}])";
+  EXPECT_TRUE(is_error(file.open(), Code::kCheckpoint, {"added_tokens[1]", "only once"}));
+}
+
+TEST(SentencePiece, MetaspaceMarksTheStartsThatItsSchemeNames) {
+  for (const auto& [scheme, expected] : std::vector<std::pair<std::string, Tokens>>{
+           {R"("prepend_scheme": "first")", {kMarkAb, kAdded, kAb, kAdded, kMarkAb}},
+           {R"("prepend_scheme": "always")", {kMarkAb, kAdded, kMarkAb, kAdded, kMarkAb}},
+           {R"("prepend_scheme": "never")", {kAb, kAdded, kAb, kAdded, kMarkAb}},
+           {R"("add_prefix_space": true)", {kMarkAb, kAdded, kMarkAb, kAdded, kMarkAb}},
+           {R"("add_prefix_space": false)", {kAb, kAdded, kAb, kAdded, kMarkAb}}}) {
+    TokenizerFile file = with_metaspace(scheme);
+    file.fields["added_tokens"] = R"([{"content": "<s>"}])";
+    EXPECT_EQ(encode(file, "ab<s>ab<s> ab"), expected) << scheme;
+  }
+  const auto both = with_metaspace(R"("add_prefix_space": false, "prepend_scheme": "first")");
+  EXPECT_TRUE(is_error(both.open(), Code::kCheckpoint, {"prepend_scheme", "add_prefix_space"}));
+}
+
+TEST(SentencePiece, MergesCrossSpacesUnlessMetaspaceSplits) {
+  for (const bool split : {false, true}) {
+    TokenizerFile file = with_metaspace(fmt::format(R"("split": {})", split));
+    EXPECT_EQ(encode(file, "  "), split ? Tokens(2, kMark) : Tokens{kTwoMarks});
+    file.merges.back() = {"▁ab", "▁ab"};
+    EXPECT_EQ(encode(file, "ab ab"), split ? Tokens(2, kMarkAb) : Tokens{258});
+  }
+}
+
+TEST(SentencePiece, ListedPiecesStayWholeAndALeadingSpaceIsKept) {
+  const TokenizerFile file = with_whole_pieces(R"(b\\|\\.|ab|ab|b)");
+  EXPECT_EQ(encode(file, "ab a"), (Tokens{kMark, kAb, kMark, kA}));
+  EXPECT_EQ(encode(file, " abab|."), (Tokens{kTwoMarks, kAb, kAb, '|', '.'}));
+  for (const std::string& pattern : Words{"", "a|", "a|ab", "a+", R"(\\d)", R"(a\\)",
+                                          std::string(1025, 'a'), repeated("a|", 65'536) + "a"}) {
+    EXPECT_TRUE(is_error(with_whole_pieces(pattern).open(), Code::kUnsupported,
+                         {"pretokenizers[1].pattern", "longest first"}));
+  }
+}
+
+TEST(SentencePiece, ACharacterFallsBackOnBytesThenOnUnknownThenOnNothing) {
+  TokenizerFile file = like_llama2();
+  file.missing_bytes = "\xA8z";
+  EXPECT_EQ(encode(file, "é\n"), (Tokens{kMark, 0xC3, 0xA9, '\n'}));
+  EXPECT_EQ(encode(file, "èzaz"), (Tokens{kMark, kUnknown, kA, kUnknown}));
+  EXPECT_EQ(encode(file, "z\n"), (Tokens{kMark, '\n', kUnknown}));
+  file.model["fuse_unk"] = file.model["byte_fallback"] = "false";
+  EXPECT_EQ(encode(file, "é\n"), (Tokens{kMark, kUnknown, kUnknown}));
+  file.model.erase("unk_token");
+  EXPECT_EQ(encode(file, "é "), Tokens{kTwoMarks});
+}
+
+TEST(SentencePiece, EncodesATextOfMegabytesThatIsOneWord) {
+  EXPECT_TRUE(encode(like_llama2(), std::string(999'999, ' ')) == Tokens(500'000, kTwoMarks));
+}
+
+TEST(SentencePiece, NeedsMemoryForAWordOfProseAndNotForTheText) {
+  const Json model =
+      must(Json::parse(R"({"vocab": {"▁": 0, "a": 1, "▁a": 2}, "merges": ["▁ a"]})", "a model"));
+  const Bpe bpe =
+      must(Bpe::parse(model, must(parse_vocabulary(model["vocab"])), Alphabet::kCharacters));
+  Bpe::Scratch scratch;
+  Tokens tokens;
+  bpe.encode(repeated("▁a", 1000), scratch, tokens);
+  EXPECT_EQ(tokens, Tokens(1000, 2));
+  EXPECT_LT(scratch.symbols.capacity() + scratch.tournament.capacity(), 20);
+}
+
+TEST(SentencePiece, StepsThatWeLackAreRefusedByName) {
+  struct Change {
+    std::string field, from, to, named;
+  };
+  for (const Change& change : std::vector<Change>{
+           {"normalizer", "Prepend", "NFC", "normalizers[0].type"},
+           {"normalizer", "Replace", "Prepend", "normalizers[1].type"},
+           {"normalizer", "▁", "_", "normalizers[0].prepend"},
+           {"normalizer", "String", "Regex", "normalizers[1].pattern"},
+           {"normalizer", R"("content": "▁")", R"("content": "")", "normalizers[1].content"},
+           {"pre_tokenizer", "▁", "_", "pre_tokenizer.replacement"},
+           {"pre_tokenizer", "first", "last", "pre_tokenizer.prepend_scheme"},
+           {"decoder", "Replace", "ByteLevel", "decoders[0].type"},
+           {"decoder", "Replace", "Metaspace", "decoders[0].replacement"},
+           {"decoder", "▁", "_", "decoders[0].pattern"},
+           {"decoder", R"({"type": "Fuse"},)", "", "decoders[2].type"},
+           {"decoder", R"(" ", "start")", R"("a", "start")", "decoders[3].content"},
+           {"decoder", R"("stop": 0)", R"("stop": 1)", "decoders[3].stop"}}) {
+    TokenizerFile file = change.field == "pre_tokenizer"
+                             ? with_metaspace(R"("prepend_scheme": "first")")
+                             : like_llama2();
+    std::string& value = file.fields[change.field];
+    value.replace(value.find(change.from), change.from.size(), change.to);
+    EXPECT_TRUE(is_error(file.open(), Code::kUnsupported, {change.named})) << value;
+  }
+}
+
 TEST(Tokenizer, BadTextIsRefusedWithItsNumbers) {
   const auto tokenizer = must(TokenizerFile().open());
   for (const std::string bad :
@@ -226,26 +348,30 @@ TEST(Tokenizer, BadTextIsRefusedWithItsNumbers) {
 
 TEST(Tokenizer, AFolderWithoutOneIsAnIoError) {
   EXPECT_TRUE(is_error(Tokenizer::open(TempDir().path()), Code::kIo, {"tokenizer.json"}));
+  const TempDir dir;
+  dir.write("tokenizer.model", "");
+  EXPECT_TRUE(is_error(Tokenizer::open(dir.path()), Code::kIo, {"tokenizer.model", "save_pre"}));
 }
 
 TEST(Tokenizer, StepsThatWeLackAreRefusedByName) {
   const auto before_bytes = [](const std::string& step) { return sequence_of({step, kBytesOnly}); };
   for (const auto& [name, value] : std::vector<std::pair<std::string, std::string>>{
            {"model", R"({"type": "Unigram", "vocab": []})"},
-           {"model", R"({"byte_fallback": true})"},
+           {"model", R"({"byte_fallback": true, "vocab": {}})"},
            {"model", R"({"dropout": 0.1})"},
            {"model", R"({"end_of_word_suffix": "</w>"})"},
            {"truncation", R"({"max_length": 8})"},
            {"padding", R"({"pad_id": 0})"},
            {"normalizer", R"({"type": "Sequence", "normalizers": [{"type": "Lowercase"}]})"},
-           {"pre_tokenizer", "null"},
-           {"pre_tokenizer", R"({"type": "Metaspace"})"},
+           {"normalizer", R"({"type": "Prepend", "prepend": "▁"})"},
+           {"pre_tokenizer", R"({"type": "Whitespace"})"},
            {"pre_tokenizer", before_bytes(kGpt2)},
            {"pre_tokenizer", before_bytes(split_step("+"))},
            {"pre_tokenizer", before_bytes(R"({"type": "Split", "pattern": {"String": " "}})")},
            {"post_processor", R"({"type": "RobertaProcessing"})"},
            {"post_processor", R"({"type": "TemplateProcessing", "single": []})"},
            {"decoder", "null"},
+           {"decoder", R"({"type": "ByteFallback"})"},
            {"added_tokens", R"([{"content": ")" + std::string(1025, 'x') + R"("}])"}}) {
     TokenizerFile file;
     file.fields[name] = value;

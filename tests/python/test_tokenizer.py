@@ -1,10 +1,13 @@
 """Token ids and text are those of the `tokenizers` library."""
 
 import random
+import re
 
 import pytest
 import tokenizers
 
+import checkpoints
+import vocabularies
 from kvtools import abi, harness
 from support import PROSE
 
@@ -22,30 +25,47 @@ TEXTS = {
     "only_whitespace": " \n" * 40,
     "controls": "a\x00b\x01\x1b[0m\x1c\x1f\x7f\ufeff\ufffd\U0010ffff",
     "special_tokens": "<|endoftext|>a <|im_start|>user\nhi <|im_end|> <|endoftext <|im_end|>",
+    "added_tokens": "<s>a</s> <s> [INST] b [/INST]<unk><think> <think>c \n<l> <r>\t d<w> <w> x y",
+    "marks": "▁a ▁ ▁▁b▁ <0x41><0x0A> Ġc",
+    "cases": "getHTTPUrl ǅungla ʰA中B ÀÉ\u0301x \u0301A a/b;\n//c I'LL",
     "long_word": "ab" * 5000,
 }
 
+# It leaves many characters of the texts without a token.
+CORPUS = [TEXTS[kind] for kind in ("prose", "contractions", "code", "cjk", "whitespace", "cases")]
+
+
+@pytest.fixture(scope="module", params=["distilgpt2", "smollm2", *vocabularies.SHAPES])
+def folder(request, tmp_path_factory):
+    if request.param not in vocabularies.SHAPES:
+        return request.getfixturevalue(request.param)
+    return vocabularies.write(tmp_path_factory.mktemp(request.param), request.param, CORPUS)
+
 
 @pytest.fixture(scope="module")
-def ours(real_model):
-    with abi.Tokenizer(real_model) as tokenizer:
+def ours(folder):
+    with abi.Tokenizer(folder) as tokenizer:
         yield tokenizer
 
 
-def load_reference(model):
-    return tokenizers.Tokenizer.from_file(str(model / "tokenizer.json"))
+def load_reference(folder):
+    """A reply continues its prompt, so its text is what follows that of a first token."""
+    reference = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    first, decode = reference.token_to_id("a"), reference.decode
+    reference.reply = lambda ids: decode([first, *ids]).removeprefix("a")
+    return reference
 
 
 @pytest.fixture(scope="module")
-def theirs(real_model):
-    return load_reference(real_model)
+def theirs(folder):
+    return load_reference(folder)
 
 
 @pytest.mark.parametrize("kind", TEXTS)
 def test_ids_and_their_text_match(ours, theirs, kind):
     ids = theirs.encode(TEXTS[kind]).ids
     assert ours.encode(TEXTS[kind]) == ids
-    assert ours.decode(ids) == theirs.decode(ids)
+    assert ours.decode(ids) == theirs.reply(ids)
 
 
 def test_ids_match_on_a_large_source_file(ours, theirs):
@@ -61,37 +81,51 @@ def test_ids_match_on_random_splices(ours, theirs):
             source[rng.randrange(len(source)) :][: rng.randint(1, 14)]
             for source in rng.choices(sources, k=6)
         )
-        assert ours.encode(text) == theirs.encode(text).ids, ascii(text)
+        ids = theirs.encode(text).ids
+        assert ours.encode(text) == ids, ascii(text)
+        assert ours.decode(ids) == theirs.reply(ids), ascii(text)
 
 
-def test_literal_text_yields_no_special_token(ours, real_model):
-    theirs = load_reference(real_model)
+def test_literal_text_yields_no_special_token(ours, folder):
+    theirs = load_reference(folder)
     theirs.encode_special_tokens = True
-    text = TEXTS["special_tokens"]
+    text = TEXTS["special_tokens"] + TEXTS["added_tokens"]
     assert ours.encode(text, abi.TOKENIZE_LITERAL) == theirs.encode(text).ids != ours.encode(text)
+
+
+def reply_to_any_ids(reference, ids):
+    """One bad byte makes `tokenizers` replace a whole run of byte tokens. We keep the rest."""
+    if "ByteFallback" not in str(reference.decoder):
+        return reference.reply(ids)
+    matches = [re.fullmatch("<0x(..)>", reference.id_to_token(token)) for token in ids]
+    return b"".join(
+        bytes.fromhex(match[1]) if match else reference.reply([token]).encode()
+        for token, match in zip(ids, matches, strict=True)
+    ).decode(errors="replace")
 
 
 def test_text_matches_for_ids_that_split_characters(ours, theirs):
     rng = random.Random(2)
     # The first few hundred ids are the single bytes.
-    for limit in (300, theirs.get_vocab_size()):
+    for limit in (min(300, theirs.get_vocab_size()), theirs.get_vocab_size()):
         for _ in range(1000):
             ids = rng.choices(range(limit), k=8)
-            assert ours.decode(ids) == theirs.decode(ids), ids
+            assert ours.decode(ids) == reply_to_any_ids(theirs, ids), ids
 
 
 @pytest.mark.parametrize(
     "text", [b"\xff", b"a\xc3", b"\xc0\xaf", b"\xed\xa0\x80", b"\xf4\x90\x80\x80"]
 )
-def test_invalid_utf8_is_refused(ours, text):
-    with pytest.raises(abi.KvsafeError) as raised:
+def test_invalid_utf8_is_refused(distilgpt2, text):
+    with abi.Tokenizer(distilgpt2) as ours, pytest.raises(abi.KvsafeError) as raised:
         ours.encode(text)
     assert raised.value.reason == "invalid_prompt"
 
 
-def test_streamed_text_is_whole_characters_and_adds_up(real_model, ours, theirs):
+def test_streamed_text_is_whole_characters_and_adds_up(real_model):
     """Request.record() decodes each event's text strictly, so half a character would raise."""
-    with abi.DecodeNode(real_model, tokenizer=ours) as node:
+    theirs = load_reference(real_model)
+    with abi.Tokenizer(real_model) as ours, abi.DecodeNode(real_model, tokenizer=ours) as node:
         requests = [
             node.submit(ours.encode(text), max_tokens=length, temperature=temperature, seed=length)
             for text in ("🙂🦊🙂🦊🙂🦊🙂🦊", TEXTS["cjk"])
@@ -105,3 +139,15 @@ def test_streamed_text_is_whole_characters_and_adds_up(real_model, ours, theirs)
         assert request.text == theirs.decode(request.tokens)
     pieces = [theirs.decode([token]) for request in requests for token in request.tokens]
     assert any("\ufffd" in piece for piece in pieces), "no token split a character"
+
+
+def test_a_reply_keeps_the_space_that_joins_it_to_its_prompt(tmp_path, generate):
+    theirs = load_reference(vocabularies.write(tmp_path, "llama2", CORPUS))
+    checkpoints.write(tmp_path, checkpoints.llama(vocab_size=theirs.get_vocab_size()))
+    requests = [{"prompt": "Hello", "temperature": 2, "seed": seed} for seed in range(40)]
+    results = generate(tmp_path, requests, max_tokens=6).results
+
+    assert {result["prompt_tokens"] for result in results} == {len(theirs.encode("Hello"))}
+    for result in results:
+        assert result["text"] == reply_to_any_ids(theirs, result["tokens"])
+    assert any(result["text"].startswith(" ") for result in results)
