@@ -37,6 +37,19 @@ struct Outline {
     }
   }
 
+  // The values that have the same key as `value`, such as every tensor's offsets.
+  std::vector<std::string_view> namesakes_of(std::string_view value) const {
+    const auto key_of = [&](std::string_view of) {
+      const auto after = std::ranges::lower_bound(keys, of.data(), {}, &std::string_view::data);
+      return after == keys.begin() ? std::string_view() : *(after - 1);
+    };
+    std::vector<std::string_view> found;
+    std::ranges::copy_if(values, std::back_inserter(found), [&](std::string_view other) {
+      return other.front() == value.front() && key_of(other) == key_of(value);
+    });
+    return found;
+  }
+
   std::vector<std::string_view> keys;
   std::vector<std::string_view> values;
 };
@@ -89,11 +102,13 @@ class Mutator {
     };
 
     const std::string_view value = any(outline.values);
-    if (const auto turn = random_() % 6; turn == 0) {
+    if (const auto turn = random_() % 7; turn == 0) {
       replace(any(outline.keys), new_key());
     } else if (turn < 3) {
       replace(value, new_value());
-    } else if (turn == 3 || value.starts_with('{')) {
+    } else if (turn == 3) {
+      replace(value, std::string(any(outline.namesakes_of(value))));
+    } else if (turn == 4 || value.starts_with('{')) {
       const std::string key = new_key();
       replace(any(outline.keys).substr(0, 0), key + new_value() + ",");
     } else if (value.starts_with('[')) {
