@@ -48,13 +48,19 @@ def cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
+def at_fixed_addresses() -> list[str]:
+    """A command's prefix, unless a container forbids it. Random addresses sway libFuzzer."""
+    prefix = ["setarch", "--addr-no-randomize"]
+    return prefix if subprocess.run([*prefix, "true"], capture_output=True).returncode == 0 else []
+
+
 def arguments(name: str, seconds: int | None, kept: Path, scratch: Path) -> list[str | Path]:
     """A brief run starts from the seeds alone. A timed one adds to the corpus that it keeps."""
     target = TARGETS[name]
     corpus = scratch / "corpus" if seconds is None else kept / "corpus"
     corpus.mkdir(exist_ok=True)
     findings = ROOT / "tests/fuzz/findings" / name
-    # Comparisons include addresses and temporary names, which differ from run to run.
+    # Comparisons include temporary names, which differ from run to run.
     brief = ["-seed=1", f"-runs={target.brief_runs}", "-use_cmp=0"]
     return [
         *(brief if seconds is None else [f"-max_total_time={seconds}"]),
@@ -81,7 +87,7 @@ def fuzz(name: str, seconds: int | None, build: Path) -> bool:
     with tempfile.TemporaryDirectory(dir=parent) as scratch, log.open("w") as output:
         environment = {**_SANITIZER_OPTIONS, **os.environ, "TMPDIR": scratch}
         subprocess.run([program, "--export", scratch], env=environment, check=True)
-        command = [program, *arguments(name, seconds, kept, Path(scratch))]
+        command = [*at_fixed_addresses(), program, *arguments(name, seconds, kept, Path(scratch))]
         status = subprocess.run(command, env=environment, stderr=output).returncode
 
     text = log.read_text(errors="replace")
