@@ -41,7 +41,8 @@ def output_of(*command: str | Path, directory: Path | None = None) -> str:
 
 @functools.cache
 def file_digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    # A unit that CMake made names its sources by their full paths.
+    return hashlib.sha256(path.read_bytes().replace(bytes(ROOT), b"ROOT")).hexdigest()
 
 
 def fingerprint(unit: Unit, build: Path) -> str:

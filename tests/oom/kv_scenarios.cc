@@ -316,7 +316,7 @@ void exposed_transfer(Trial& trial) {
 
 using enum Scenario::Victim;
 
-constexpr auto kScenarios = std::to_array<Scenario>({
+constexpr auto kKvScenarios = std::to_array<Scenario>({
     {"basics", kCaller, basics},
     {"own_transport", kCaller, own_transport},
     {"endpoint", kCaller, endpoint, /*fails_openssl=*/true},
@@ -330,6 +330,6 @@ constexpr auto kScenarios = std::to_array<Scenario>({
 
 }  // namespace
 
-std::span<const Scenario> kv_scenarios() { return kScenarios; }
+std::span<const Scenario> kv_scenarios() { return kKvScenarios; }
 
 }  // namespace kvsafe::oom

@@ -291,7 +291,7 @@ void exposed_preflight(Trial& trial) {
 
 using enum Scenario::Victim;
 
-constexpr auto kScenarios = std::to_array<Scenario>({
+constexpr auto kServingScenarios = std::to_array<Scenario>({
     {"tokenizer", kCaller, tokenizer},
     {"plan", kCaller, plan},
     {"built_in_runner", kCaller, built_in_runner},
@@ -310,7 +310,7 @@ constexpr auto kScenarios = std::to_array<Scenario>({
 
 }  // namespace
 
-std::span<const Scenario> serving_scenarios() { return kScenarios; }
+std::span<const Scenario> serving_scenarios() { return kServingScenarios; }
 
 void write_model() {
   CheckpointFiles files =

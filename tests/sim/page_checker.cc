@@ -3,11 +3,6 @@
 #include <algorithm>
 
 namespace kvsafe::sim {
-namespace {
-
-constexpr const char* kChecker = "page";
-
-}  // namespace
 
 PageChecker::Touches PageChecker::begin(const kvsafe_step& step) const {
   const Layout& layout = pool_.layout();
@@ -15,8 +10,7 @@ PageChecker::Touches PageChecker::begin(const kvsafe_step& step) const {
   for (const kvsafe_sequence& sequence : std::span(step.sequences, step.sequence_count)) {
     const uint64_t end = sequence.first_position + sequence.token_count;
     if (end > pool_.limits().max_positions() || end > sequence.page_count * layout.page_tokens()) {
-      run_.violation(kChecker, "a step reaches position {} with {} pages", end,
-                     sequence.page_count);
+      run_.violation("page", "a step reaches position {} with {} pages", end, sequence.page_count);
     }
     const size_t first = touches.size();
     for (size_t group = 0; group < layout.groups().size(); ++group) {
@@ -28,7 +22,7 @@ PageChecker::Touches PageChecker::begin(const kvsafe_step& step) const {
   std::vector<bool> taken(layout.groups().size() * layout.page_count());
   for (const auto& [group, page, owner] : touches) {
     auto is_taken = taken[group * layout.page_count() + static_cast<size_t>(page)];
-    if (is_taken) run_.violation(kChecker, "page {} is in a step twice", static_cast<size_t>(page));
+    if (is_taken) run_.violation("page", "page {} is in a step twice", static_cast<size_t>(page));
     is_taken = true;
   }
   return touches;
@@ -49,7 +43,7 @@ void PageChecker::touch(size_t group, PageIndex page, uint64_t ordinal, size_t f
   const Tag tag = pool_.tag_of(group, page);
   touches.push_back({group, page, tag.owner});
   if (tag.owner == Owner::kNobody || tag.owner != touches[first].owner || tag.ordinal != ordinal) {
-    run_.violation(kChecker, "page {} is used as entry {} of owner {}, but is entry {} of owner {}",
+    run_.violation("page", "page {} is used as entry {} of owner {}, but is entry {} of owner {}",
                    static_cast<size_t>(page), ordinal, static_cast<uint64_t>(touches[first].owner),
                    tag.ordinal, static_cast<uint64_t>(tag.owner));
   }
@@ -58,7 +52,7 @@ void PageChecker::touch(size_t group, PageIndex page, uint64_t ordinal, size_t f
 void PageChecker::land(const Touches& touches) const {
   for (const auto& [group, page, owner] : touches) {
     if (const Owner now = pool_.tag_of(group, page).owner; now != owner) {
-      run_.violation(kChecker, "page {} passed from owner {} to {} under a kernel or a copy",
+      run_.violation("page", "page {} passed from owner {} to {} under a kernel or a copy",
                      static_cast<size_t>(page), static_cast<uint64_t>(owner),
                      static_cast<uint64_t>(now));
     }
@@ -67,7 +61,7 @@ void PageChecker::land(const Touches& touches) const {
 
 void PageChecker::audit() const {
   if (const Status audited = pool_.audit(); !audited) {
-    run_.violation(kChecker, "{}", audited.error().message);
+    run_.violation("page", "{}", audited.error().message);
   }
   uint64_t owned_count = 0;
   for (size_t group = 0; group < pool_.layout().groups().size(); ++group) {
@@ -77,7 +71,7 @@ void PageChecker::audit() const {
   }
   if (const PageCounts counts = pool_.counts();
       counts.in_use != owned_count || counts.quarantined > owned_count) {
-    run_.violation(kChecker, "{} pages have an owner, but {} count as in use and {} as quarantined",
+    run_.violation("page", "{} pages have an owner, but {} count as in use and {} as quarantined",
                    owned_count, counts.in_use, counts.quarantined);
   }
 }

@@ -1,11 +1,6 @@
 #include "tests/sim/preflight_watch.h"
 
 namespace kvsafe::sim {
-namespace {
-
-constexpr const char* kChecker = "preflight";
-
-}  // namespace
 
 void PreflightWatch::start(Run& run, OpenWatches& open, const Blueprint& deployment, Process& node,
                            std::optional<Duration> cancel_delay) {
@@ -40,7 +35,7 @@ void PreflightWatch::on_check(Preflight::Check check) {
   const std::string& message = check.seen.error().message;
   run_.trace("request {} fails {}: {}", number_, check.name, message);
   if (has_sound_runner_ && message.find("held before") != std::string::npos) {
-    run_.violation(kChecker, "request {} blames a sound runner: {}", number_, message);
+    run_.violation("preflight", "request {} blames a sound runner: {}", number_, message);
   }
 }
 
@@ -48,9 +43,9 @@ void PreflightWatch::on_end(const Status& result) {
   if (!close()) return;
   run_.record(number_);
   if (result && !is_sound_) {
-    run_.violation(kChecker, "request {} passed an unsound deployment", number_);
+    run_.violation("preflight", "request {} passed an unsound deployment", number_);
   } else if (!result && is_sound_ && !run_.is_busy()) {
-    run_.violation(kChecker, "request {} failed a sound deployment: {}", number_,
+    run_.violation("preflight", "request {} failed a sound deployment: {}", number_,
                    result.error().message);
   }
 }

@@ -1,11 +1,6 @@
 #include "tests/sim/watch.h"
 
 namespace kvsafe::sim {
-namespace {
-
-constexpr const char* kChecker = "end state";
-
-}  // namespace
 
 Watch::Watch(Run& run, OpenWatches& open, Process& node)
     : run_(run),
@@ -19,7 +14,7 @@ Watch::Watch(Run& run, OpenWatches& open, Process& node)
 // A node that stops drops what it could not end, and the host's queue then posts the end for it.
 Watch::~Watch() {
   if (open_.erase(number_) > 0 && !node_.is_being_killed() && !node_.has_stopped()) {
-    run_.violation(kChecker, "request {} was dropped without an end state", number_);
+    run_.violation("end state", "request {} was dropped without an end state", number_);
   }
 }
 
@@ -31,13 +26,13 @@ void Watch::cancel_after(Duration delay) {
       run.struck(Fault::kCancel);
       open.at(number)->was_cancelled_ = true;
       open.at(number)->cancel(machine);
-      if (open.contains(number)) run.violation(kChecker, "request {} outlived a cancel", number);
+      if (open.contains(number)) run.violation("end state", "request {} outlived a cancel", number);
     });
   });
 }
 
 bool Watch::check_is_open() const {
-  if (has_ended()) run_.violation(kChecker, "request {} had an event after its end", number_);
+  if (has_ended()) run_.violation("end state", "request {} had an event after its end", number_);
   return !has_ended();
 }
 
