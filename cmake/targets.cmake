@@ -40,6 +40,8 @@ function(kvsafe_layer name)
   target_link_libraries(kvsafe_${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})
 endfunction()
 
+add_custom_target(kvsafe_schemas)
+
 # Compiles a FlatBuffers schema of the current folder into <folder>/<schema>_generated.h.
 function(kvsafe_schema target schema)
   cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
@@ -49,7 +51,9 @@ function(kvsafe_schema target schema)
     COMMAND flatbuffers::flatc --cpp --scoped-enums -o ${root}/${folder}
       ${CMAKE_CURRENT_SOURCE_DIR}/${schema}.fbs
     DEPENDS ${schema}.fbs)
-  target_sources(${target} PRIVATE ${header})
+  add_custom_target(${target}_schema DEPENDS ${header})
+  add_dependencies(${target} ${target}_schema)
+  add_dependencies(kvsafe_schemas ${target}_schema)
   target_include_directories(${target} SYSTEM PRIVATE ${root}
     $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
 endfunction()
