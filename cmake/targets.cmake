@@ -18,6 +18,10 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initial
 if(KVSAFE_WERROR)
   add_compile_options(-Werror)
 endif()
+if(CMAKE_UNITY_BUILD)
+  # GCC takes a source file that is included for a header.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endif()
 if(KVSAFE_SANITIZE)
   add_compile_options(-fsanitize=${KVSAFE_SANITIZE} -fno-sanitize-recover=all
     -fno-omit-frame-pointer)

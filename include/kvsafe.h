@@ -10,7 +10,9 @@
  * These rules hold for every function:
  *
  * - **Errors.** A call returns KVSAFE_OK or a KVSAFE_E_* code, and on failure fills `error`, which
- *   may be NULL. A call that failed has changed nothing and will post no event.
+ *   may be NULL. A call that failed has changed nothing and will post no event, though a node that
+ *   failed to load may have reported progress. Completing a step, cancelling, and releasing
+ * anything but a preflight never fail for want of memory.
  * - **Handles** hold a checked id; zero is no handle. A stale, foreign or twice-released handle
  *   gives KVSAFE_E_INVALID_HANDLE. Release handles in any order.
  * - **Threads.** Call anything from any thread, except from inside a log sink. Only functions
@@ -60,7 +62,7 @@ enum {
   KVSAFE_E_OUT_OF_MEMORY = 15,
   KVSAFE_E_IO = 16,         /**< The system refused: a missing file, a port in use. */
   KVSAFE_E_CHECKPOINT = 17, /**< A checkpoint's file is damaged or inconsistent. */
-  KVSAFE_E_INTERNAL = 18,   /**< A bug in this library. The node or endpoint has stopped. */
+  KVSAFE_E_INTERNAL = 18,   /**< This node or endpoint has stopped: a bug, or no memory. */
 
   KVSAFE_E_INVALID_PROMPT = 30,   /**< Empty, not UTF-8, or a token id out of range. */
   KVSAFE_E_CONTEXT_EXCEEDED = 31, /**< The prompt is longer than a node's context. */
@@ -498,8 +500,10 @@ typedef struct kvsafe_plan {
 } kvsafe_plan;
 
 /**
- * Sizes a node from the config.json in `config->model_path` alone. Blocks while it reads that.
- * Fields of `config` that do not bear on memory are ignored, and so is `pool_tokens`.
+ * Sizes a node from config.json alone; `config->model_path` names that file, or its folder. Blocks
+ * while it reads. Fields of `config` that do not bear on memory are ignored, as is `pool_tokens`.
+ * Each request takes whole pages, and there are never more than `max_running` or `max_requests`.
+ * The total leaves out the program, the tokenizer, prompts and network buffers.
  *
  * With `memory_bytes` 0, it gives the memory for `concurrency` (0: one) requests of the context.
  * Otherwise it gives what fits in that memory: with `concurrency` 0, the most requests of the

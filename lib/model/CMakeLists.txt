@@ -7,6 +7,3 @@ kvsafe_layer(model
     text_stream.cc tokenizer.cc unicode.cc vocabulary.cc
   USES kvsafe_base
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::pcre2 PkgConfig::utf8proc)
-
-# Its files, one for each family, use the same private names.
-set_target_properties(kvsafe_model PROPERTIES UNITY_BUILD OFF)

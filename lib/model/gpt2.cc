@@ -37,7 +37,7 @@ Layer describe_layer(const ModelDescription& model, int64_t index, double attent
   };
 }
 
-Result<ModelDescription> describe(const Json& config) {
+Result<ModelDescription> describe_gpt2(const Json& config) {
   // transformers also takes the names that other families use, and lets them win.
   const Json context = config["max_position_embeddings"].or_else(config["n_positions"]);
   const Json hidden = config["hidden_size"].or_else(config["n_embd"]);

@@ -63,7 +63,7 @@ Status check_biases(const Json& config, const LlamaVariant& variant) {
   return {};
 }
 
-Result<ModelDescription> describe(const Json& config) {
+Result<ModelDescription> describe_plain_llama(const Json& config) {
   KVSAFE_ASSIGN(const bool attention_bias, config["attention_bias"].flag(false));
   KVSAFE_ASSIGN(const bool mlp_bias, config["mlp_bias"].flag(false));
   return describe_llama(config, {.query_key_value_bias = attention_bias,

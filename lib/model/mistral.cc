@@ -5,11 +5,11 @@
 namespace kvsafe {
 namespace {
 
-constexpr LlamaVariant::Defaults kDefaults = {
+constexpr LlamaVariant::Defaults kMistralDefaults = {
     .context_tokens = 131072, .mlp_size = 14336, .kv_head_count = 8};
 
-Result<ModelDescription> describe(const Json& config) {
-  KVSAFE_ASSIGN(ModelDescription model, describe_llama(config, {.defaults = kDefaults}));
+Result<ModelDescription> describe_mistral(const Json& config) {
+  KVSAFE_ASSIGN(ModelDescription model, describe_llama(config, {.defaults = kMistralDefaults}));
   KVSAFE_ASSIGN(const auto window, parse_window(config, 4096));
   KVSAFE_TRY(assign_window(config, window, 0, model));
   return model;

@@ -5,7 +5,7 @@
 namespace kvsafe {
 namespace {
 
-constexpr LlamaVariant::Defaults kDefaults = {
+constexpr LlamaVariant::Defaults kQwenDefaults = {
     .vocab_size = 151936, .context_tokens = 32768, .mlp_size = 22016, .kv_head_count = 32};
 
 Result<ModelDescription> describe_qwen(const Json& config, const LlamaVariant& variant) {
@@ -22,13 +22,13 @@ Result<ModelDescription> describe_qwen(const Json& config, const LlamaVariant& v
 }
 
 Result<ModelDescription> describe_qwen2(const Json& config) {
-  return describe_qwen(config, {.defaults = kDefaults, .query_key_value_bias = true});
+  return describe_qwen(config, {.defaults = kQwenDefaults, .query_key_value_bias = true});
 }
 
 Result<ModelDescription> describe_qwen3(const Json& config) {
   KVSAFE_ASSIGN(const bool bias, config["attention_bias"].flag(false));
   LlamaVariant variant = {
-      .defaults = kDefaults, .query_key_value_bias = bias, .attention_output_bias = bias};
+      .defaults = kQwenDefaults, .query_key_value_bias = bias, .attention_output_bias = bias};
   variant.defaults.head_size = 128;
   KVSAFE_ASSIGN(ModelDescription model, describe_qwen(config, variant));
   for (size_t index = 0; index < model.layers.size(); ++index) {
