@@ -68,7 +68,8 @@ def check(unit: Unit, build: Path, cache: Path) -> bool:
         return True
 
     start = time.monotonic()
-    command = [CLANG_TIDY, "-p", str(build), "--quiet", str(unit.source)]
+    for_gcc = "--extra-arg=-Wno-unknown-warning-option"
+    command = [CLANG_TIDY, "-p", str(build), "--quiet", for_gcc, str(unit.source)]
     # clang-tidy takes its header filter from the working directory's settings, not the file's.
     result = subprocess.run(command, cwd=unit.source.parent, capture_output=True, text=True)
     passed = result.returncode == 0
