@@ -5,6 +5,6 @@ target_link_libraries(simulate PRIVATE kvsafe_test_sim kvsafe_test_allocator)
 target_compile_options(simulate PRIVATE -O1)
 set_target_properties(simulate PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-add_test(NAME sim.seeds COMMAND simulate --seeds 20 --jobs 1)
+add_test(NAME sim.seeds COMMAND simulate --seeds 50 --jobs 1)
 add_test(NAME sim.replays COMMAND ${CMAKE_COMMAND} -DSIMULATE=$<TARGET_FILE:simulate>
   -P ${CMAKE_CURRENT_SOURCE_DIR}/check_replay.cmake)

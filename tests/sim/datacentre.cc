@@ -69,6 +69,9 @@ void Datacentre::strike(Fault fault, Host& host) {
       break;
     case Fault::kFreeze:
       process.loop().set_frozen(true);
+      if (run_.now() >= run_.calm_at() && duration > run_.timeouts.peer + 2 * kLinkTime) {
+        expect_to_be_given_up(process);
+      }
       run_.after(duration, [weak = process.loop().weak_from_this()] {
         if (const auto loop = weak.lock()) static_cast<SimLoop&>(*loop).set_frozen(false);
       });
@@ -112,6 +115,21 @@ void Datacentre::strike(Fault fault, Host& host) {
       return;
   }
   run_.struck(fault, duration);
+}
+
+// Only if nothing else delays frames meanwhile: this freeze is the next silence, and the last.
+void Datacentre::expect_to_be_given_up(Process& frozen) {
+  run_.after(run_.timeouts.peer + 2 * kLinkTime, [this, address = frozen.blueprint().address,
+                                                  silent = frozen.network()->connections(),
+                                                  count = run_.silence_count() + 1] {
+    if (run_.silence_count() != count) return;
+    for (const auto& [name, network] : run_.fabric.hosts) {
+      const std::vector<PeerId> open = network->connections();
+      if (name != address && std::ranges::find_first_of(open, silent) != open.end()) {
+        run_.violation("progress", "{} still waits for {}, which is silent", name, address);
+      }
+    }
+  });
 }
 
 // In one direction, or in both.

@@ -43,6 +43,7 @@ class Datacentre {
 
   Duration delay(const std::string& from, const std::string& to);
   void strike(Fault fault, Host& host);
+  void expect_to_be_given_up(Process& frozen);
   void cut_off(const std::string& one, const std::string& other, Duration duration);
   void restart(Host& host, Duration kill_delay, Duration downtime);
 

@@ -80,11 +80,12 @@ Device::Device(Run& run, SimLoop& loop, const PoolSpec& spec, const char* owner,
 void Device::submit(const kvsafe_step& step, Completion<> done) {
   const Shelter shelter;
   auto touches = checker_.begin(step);
-  loop_.post_after(delay(kStepTime, Fault::kLateStep),
-                   [this, step, touches = std::move(touches), done = std::move(done)] {
-                     checker_.land(touches);
-                     done(run_step(step));
-                   });
+  const Duration step_time = delay(kStepTime, Fault::kLateStep);
+  on_step(step_time);
+  loop_.post_after(step_time, [this, step, touches = std::move(touches), done = std::move(done)] {
+    checker_.land(touches);
+    done(run_step(step));
+  });
 }
 
 Duration Device::delay(Duration usual, Fault lateness) {

@@ -16,6 +16,9 @@ class Device final : public Runner {
 
   void submit(const kvsafe_step& step, Completion<> done) override;
 
+  // Told how long each step will take, as it starts.
+  Function<void(Duration)> on_step;
+
   const TestPool& pool() const { return pool_; }
   void audit() const { checker_.audit(); }
 

@@ -41,7 +41,9 @@ enum class Fault {
 enum class Harm {
   kNone,        // Or only to the request that asked for it, which its checker knows.
   kOneRequest,  // Each strike may fail one request, with `code`.
-  kOutage,      // While it lasts, requests may time out or lose a peer, or fail with `code`.
+  kStall,       // While it lasts, requests may time out.
+  kLoss,        // While it lasts, requests may lose a peer, or fail with `code`.
+  kSilence,     // While it lasts, requests may do either, and tickets may expire.
   kAnything,    // While it lasts, a peer may say anything. Output must still be exact.
 };
 
@@ -58,33 +60,33 @@ inline constexpr auto kFaultKinds = std::to_array<FaultKind>({
     {"cancel", 2, Harm::kNone},
     {"deadline", 2, Harm::kNone},
     // A step.
-    {"late step", 60, Harm::kOutage},
+    {"late step", 60, Harm::kStall},
     {"failed step", 40, Harm::kOneRequest, Code::kRunner},
     {"failed sequence", 20, Harm::kOneRequest, Code::kRunner},
     {"unwritten logits", 20, Harm::kOneRequest, Code::kRunner},
     {"wrong block table", 10, Harm::kOneRequest, Code::kOwnership},
     // A copy or a digest.
-    {"late copy", 20, Harm::kOutage},
+    {"late copy", 20, Harm::kStall},
     {"failed copy", 40, Harm::kOneRequest, Code::kIo},
     {"lost write", 10, Harm::kOneRequest, Code::kIntegrity},
     // A frame that it can apply to.
-    {"late frame", 200, Harm::kOutage},
+    {"late frame", 200, Harm::kSilence},
     {"flipped bit", 10, Harm::kOneRequest, Code::kIntegrity},
     {"short chunk", 10, Harm::kOneRequest, Code::kIntegrity},
     {"another's chunk", 10, Harm::kOneRequest, Code::kIntegrity},
-    {"lost chunk", 200, Harm::kOutage},
+    {"lost chunk", 200, Harm::kStall},
     {"early success", 10, Harm::kOneRequest, Code::kIntegrity},
     {"garbled frame", 500, Harm::kAnything},
     // A request.
-    {"connection reset", 20, Harm::kOutage},
-    {"partition", 30, Harm::kOutage},
-    {"frozen process", 30, Harm::kOutage},
-    {"crash and restart", 30, Harm::kOutage},
-    {"power loss", 60, Harm::kOutage},
-    {"drain and restart", 60, Harm::kOutage, Code::kShuttingDown},
-    {"wrong model", 100, Harm::kOutage, Code::kMismatch},
+    {"connection reset", 20, Harm::kLoss},
+    {"partition", 30, Harm::kSilence},
+    {"frozen process", 30, Harm::kSilence},
+    {"crash and restart", 30, Harm::kLoss},
+    {"power loss", 60, Harm::kSilence},
+    {"drain and restart", 60, Harm::kLoss, Code::kShuttingDown},
+    {"wrong model", 100, Harm::kLoss, Code::kMismatch},
     {"clock jump", 30, Harm::kNone},
-    {"failed allocation", 20, Harm::kOutage, Code::kInternal},
+    {"failed allocation", 20, Harm::kLoss, Code::kInternal},
 });
 static_assert(kFaultKinds.size() == static_cast<size_t>(Fault::kFailedAllocation) + 1);
 

@@ -13,6 +13,7 @@ Process::Process(Run& run, const Blueprint& deployment, NodeBlueprint blueprint)
       network_(std::in_place, run.fabric, *loop_, blueprint_.address) {
   run_.trace("{} starts", blueprint_.address);
   loop_->shell = [this](Task task) { run_task(std::move(task)); };
+  device_.on_step = [this](Duration step_time) { watch_step(step_time); };
   network_->tamper = FaultySender(run, blueprint_.address);
   const auto trace_line = [](void* context, uint32_t /*level*/, const char* line) {
     const auto& self = *static_cast<Process*>(context);
@@ -82,6 +83,15 @@ void Process::run_task(Task task) {
     stop(*thrown);
   }
   if (has_starved()) allocations_.disarm();
+}
+
+void Process::watch_step(Duration step_time) {
+  const Duration overdue = blueprint_.serving.step_timeout + 1ns;
+  if (step_time <= overdue) return;
+  loop_->post_after(overdue, [this] {
+    if (machine_->stats().requests_active == 0) return;
+    run_.violation("progress", "{} keeps requests waiting for an overdue step", blueprint_.address);
+  });
 }
 
 void Process::check_at_rest() const {

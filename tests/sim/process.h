@@ -48,6 +48,7 @@ class Process {
 
  private:
   void run_task(Task task);
+  void watch_step(Duration step_time);
   void dismantle();
 
   Run& run_;

@@ -29,19 +29,24 @@ void Run::struck(Fault fault, Duration duration, uint64_t request_count) {
   record(static_cast<uint64_t>(fault));
   trace("FAULT: {}, for {} ms", kind.name, to_ms(duration));
 
-  // One end gives a peer up, and the other may take as long again to notice.
-  const Instant over = now() + duration + 2 * timeouts.peer + timeouts.transfer;
-  if (kind.harm >= Harm::kOutage) calm_at_ = std::max(calm_at_, over);
+  if (kind.harm == Harm::kNone) return;
   if (kind.harm == Harm::kOneRequest) {
     spare_failures_[static_cast<size_t>(kind.code)] += request_count;
-  } else if (kind.harm == Harm::kAnything) {
-    anything_until_ = std::max(anything_until_, over);
-  } else if (kind.harm == Harm::kOutage) {
-    for (const Code code : {Code::kDeadline, Code::kPeerUnavailable, Code::kTicket, kind.code}) {
-      Instant& until = excused_until_[static_cast<size_t>(code)];
-      until = std::max(until, over);
-    }
+    return;
   }
+  // One end gives a peer up, and the other may take as long again to notice.
+  const Instant over = now() + duration + 2 * timeouts.peer + timeouts.transfer;
+  const auto extend = [over](Instant& until) { until = std::max(until, over); };
+  const auto excuse = [&](Code code) { extend(excused_until_[static_cast<size_t>(code)]); };
+  extend(calm_at_);
+  excuse(kind.code);
+  if (kind.harm != Harm::kLoss) excuse(Code::kDeadline);
+  if (kind.harm != Harm::kStall) excuse(Code::kPeerUnavailable);
+  if (kind.harm == Harm::kSilence) {
+    excuse(Code::kTicket);
+    ++silence_count_;
+  }
+  if (kind.harm == Harm::kAnything) extend(anything_until_);
 }
 
 bool Run::excuses(Code code, Instant began) {

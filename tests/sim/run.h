@@ -41,6 +41,7 @@ class Run {
   bool is_busy() const { return phase_ != Phase::kCalm; }
   // When the last outage so far is over, and every timeout that it started.
   Instant calm_at() const { return calm_at_; }
+  uint64_t silence_count() const { return silence_count_; }
 
   // Whether a fault accounts for this error in a request that began then. It may use the fault up.
   bool excuses(Code code, Instant began);
@@ -84,6 +85,7 @@ class Run {
   std::array<Instant, Totals::kCodeCount> excused_until_{};
   Instant anything_until_;
   Instant calm_at_;
+  uint64_t silence_count_ = 0;
   std::optional<std::string> violation_;
 };
 
