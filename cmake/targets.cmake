@@ -20,7 +20,7 @@ if(KVSAFE_WERROR)
 endif()
 if(CMAKE_UNITY_BUILD)
   # GCC takes a source file that is included for a header.
-  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 endif()
 if(KVSAFE_SANITIZE)
   add_compile_options(-fsanitize=${KVSAFE_SANITIZE} -fno-sanitize-recover=all

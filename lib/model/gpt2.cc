@@ -83,7 +83,7 @@ constinit const Family kGpt2 = {
     .architectures = {"GPT2LMHeadModel", "GPT2DoubleHeadsModel", "GPT2Model"},
     .tensor_prefix = "transformer.",
     .tied_by_default = true,
-    .describe = describe,
+    .describe = describe_gpt2,
 };
 
 }  // namespace kvsafe

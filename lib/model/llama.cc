@@ -117,7 +117,7 @@ constinit const Family kLlama = {
     .architectures = {"LlamaForCausalLM", "LLaMAForCausalLM", "LlamaModel"},
     .tensor_prefix = "model.",
     .tied_by_default = false,
-    .describe = describe,
+    .describe = describe_plain_llama,
 };
 
 }  // namespace kvsafe

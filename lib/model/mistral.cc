@@ -23,7 +23,7 @@ constinit const Family kMistral = {
     .tensor_prefix = "model.",
     .tied_by_default = false,
     .has_windows = true,
-    .describe = describe,
+    .describe = describe_mistral,
 };
 
 }  // namespace kvsafe
