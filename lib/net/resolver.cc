@@ -53,13 +53,16 @@ Status Resolver::start(Lookups::iterator lookup) {
         start_waiting_lookups();
       });
   auto body = [this, address = lookup->second.address, done = std::move(done)] {
+    Result<SocketAddresses> found;
     try {
-      done(look_up_(address));
+      found = look_up_(address);
     } catch (...) {
-      try {
-        done(fail(current_exception_error()));
-      } catch (...) {  // NOLINT(bugprone-empty-catch): with no memory left, the dial times out.
-      }
+      found = fail(current_exception_error());
+    }
+    // A completion is spent even if it throws, so there is no second try.
+    try {
+      done(std::move(found));
+    } catch (...) {  // NOLINT(bugprone-empty-catch): with no memory left, the dial times out.
     }
   };
   KVSAFE_ASSIGN(lookup->second.thread, start_thread("kvsafe-resolve", std::move(body)));
