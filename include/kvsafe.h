@@ -11,8 +11,9 @@
  *
  * - **Errors.** A call returns KVSAFE_OK or a KVSAFE_E_* code, and on failure fills `error`, which
  *   may be NULL. A call that failed has changed nothing and will post no event, though a node that
- *   failed to load may have reported progress. Completing a step, cancelling, and releasing
- * anything but a preflight never fail for want of memory.
+ *   failed to load may have reported progress. Completing a step, cancelling and releasing never
+ *   fail for want of memory. If a node's or an endpoint's own thread runs out, even in the course
+ *   of a call, it stops with KVSAFE_E_INTERNAL.
  * - **Handles** hold a checked id; zero is no handle. A stale, foreign or twice-released handle
  *   gives KVSAFE_E_INVALID_HANDLE. Release handles in any order.
  * - **Threads.** Call anything from any thread, except from inside a log sink. Only functions
@@ -62,7 +63,7 @@ enum {
   KVSAFE_E_OUT_OF_MEMORY = 15,
   KVSAFE_E_IO = 16,         /**< The system refused: a missing file, a port in use. */
   KVSAFE_E_CHECKPOINT = 17, /**< A checkpoint's file is damaged or inconsistent. */
-  KVSAFE_E_INTERNAL = 18,   /**< This node or endpoint has stopped: a bug, or no memory. */
+  KVSAFE_E_INTERNAL = 18,   /**< A bug, or a node or endpoint that has stopped for good. */
 
   KVSAFE_E_INVALID_PROMPT = 30,   /**< Empty, not UTF-8, or a token id out of range. */
   KVSAFE_E_CONTEXT_EXCEEDED = 31, /**< The prompt is longer than a node's context. */
@@ -338,7 +339,8 @@ KVSAFE_API kvsafe_code kvsafe_tokenize(kvsafe_tokenizer tokenizer, const char* t
 
 /**
  * Turns tokens into valid UTF-8, with no NUL after it, exactly as a request's events would. Special
- * tokens give no text, and bytes that form no character give U+FFFD.
+ * tokens give no text, and bytes that form no character give U+FFFD. The tokens are taken to
+ * continue a text, so the first keeps its leading space.
  */
 KVSAFE_API kvsafe_code kvsafe_detokenize(kvsafe_tokenizer tokenizer, const uint32_t* tokens,
                                          size_t token_count, char* text, size_t capacity,
@@ -620,14 +622,14 @@ typedef struct kvsafe_preflight_options {
  * - "partial_pages": a short request, whose steps end inside pages, runs twice on pages filled with
  *   two different finite patterns, and gives bit-identical logits.
  * - "full_context": so does a prompt of the whole context.
- * - "one_more": a prompt that is one token longer is REJECTED.
+ * - "one_more": a prompt that is one token longer is REJECTED by the decode node.
  *
  * Without a prefill node, the second and third are left out. Later releases may add checks.
  */
 typedef struct kvsafe_check {
   size_t struct_size;
   kvsafe_code result; /**< KVSAFE_OK if it passed. */
-  uint32_t prefill;   /**< The prefill node that took part, or KVSAFE_PREFILL_LOCAL. */
+  uint32_t prefill;   /**< The prefill node that it is about, or KVSAFE_PREFILL_LOCAL. */
   uint64_t duration_ms;
   char name[KVSAFE_NAME_SIZE];
   char message[KVSAFE_MESSAGE_SIZE]; /**< What was seen, with the numbers. */
@@ -848,7 +850,7 @@ KVSAFE_API kvsafe_code kvsafe_transfer_pull(kvsafe_endpoint endpoint, const char
 /**
  * Tells the other side of a ticket that this side will not take part; its transfer ends with
  * `reason`, a KVSAFE_E_* code, and `message`. A destination gives the source's `address`; a
- * source gives NULL.
+ * source gives NULL. A peer's KVSAFE_E_INTERNAL always arrives as KVSAFE_E_PEER_UNAVAILABLE.
  */
 KVSAFE_API kvsafe_code kvsafe_transfer_refuse(kvsafe_endpoint endpoint, const char* address,
                                               const void* ticket, size_t ticket_size,

@@ -30,7 +30,7 @@ kvsafe_code kvsafe_preflight_start(kvsafe_node node, const kvsafe_preflight_opti
     KVSAFE_ASSIGN(auto operation, begin_operation(queue, user_data, found->stop_reason()));
     const auto view = std::make_shared<HostPreflight>();
     return publish(preflight, view, [&] {
-      return view->start(found, PrefillId{given.prefill}, std::move(operation));
+      return view->start(*found, PrefillId{given.prefill}, std::move(operation));
     });
   });
 }
@@ -50,12 +50,6 @@ kvsafe_code kvsafe_preflight_get_checks(kvsafe_preflight preflight, kvsafe_check
   });
 }
 
-// Cancelling can fail for want of memory, so it comes first, and the handle then stays valid.
 kvsafe_code kvsafe_preflight_release(kvsafe_preflight preflight, kvsafe_error* error) {
-  return enter(error, [&]() -> Status {
-    KVSAFE_ASSIGN(const auto found, find(preflight));
-    found->cancel();
-    KVSAFE_TRY(take(preflight));
-    return {};
-  });
+  return cancel_and_release(preflight, error);
 }

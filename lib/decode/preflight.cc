@@ -6,8 +6,9 @@
 namespace kvsafe {
 namespace {
 
-// Repeated, each is a positive number of modest size in every floating-point type, 8-bit ones too.
-// NaN would also fail the kernels that rightly mask a tail by multiplying it with zero.
+// Repeated, each of these and the next two bytes is a positive number of modest size in every
+// floating-point type, 8-bit ones too. NaN would also fail the kernels that rightly mask a tail by
+// multiplying it with zero.
 constexpr Pattern kFirstPattern{0x3c};
 constexpr Pattern kSecondPattern{0x42};
 
@@ -88,7 +89,7 @@ Result<std::weak_ptr<Preflight>> Preflight::start(DecodeScheduler& scheduler, Pr
                                                   Function<RequestId()> new_id,
                                                   std::unique_ptr<Observer> observer) {
   KVSAFE_ASSIGN(const PrefillId prefill, scheduler.resolve(wanted));
-  const std::shared_ptr<Preflight> preflight(
+  std::shared_ptr<Preflight> preflight(
       new Preflight(scheduler, std::move(new_id), std::move(observer)));
   preflight->steps_.push_back({"decode_pool", &Preflight::check_decode_pool, PrefillId::kLocal});
   if (prefill != PrefillId::kAny) {
@@ -180,7 +181,8 @@ void Preflight::check_one_more() {
         (reason == Code::kContextExceeded || reason == Code::kPoolTooSmall)) {
       return conclude(fmt::format("a prompt of {} tokens is rejected", token_count));
     }
-    conclude(fail(Code::kInternal, "a prompt of {} tokens was not rejected as too long, but {}: {}",
+    const Code why = state == State::kFinished ? Code::kContextExceeded : reason;
+    conclude(fail(why, "a prompt of {} tokens was not rejected as too long, but {}: {}",
                   token_count, name_of(state), message));
   });
 }

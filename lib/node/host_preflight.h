@@ -12,9 +12,9 @@ namespace kvsafe {
 // The host's view of a preflight, which outlives it and its node. Thread-safe.
 class HostPreflight : public std::enable_shared_from_this<HostPreflight> {
  public:
-  Status start(const std::shared_ptr<Node>& node, PrefillId prefill,
-               std::shared_ptr<Operation> operation);
-  void cancel() const;
+  Status start(Node& node, PrefillId prefill, std::shared_ptr<Operation> operation);
+  // Once. It cannot fail.
+  void cancel() const { cancel_(); }
 
   using Checks = std::vector<std::shared_ptr<const Preflight::Check>>;
   Checks checks() const;
@@ -22,8 +22,7 @@ class HostPreflight : public std::enable_shared_from_this<HostPreflight> {
  private:
   class Relay;
 
-  std::weak_ptr<Node> node_;
-  std::weak_ptr<Preflight> preflight_;
+  Task cancel_;
 
   mutable std::mutex mutex_;
   Checks checks_;

@@ -155,9 +155,9 @@ Result<std::weak_ptr<Preflight>> Node::start_preflight(
   });
 }
 
-void Node::cancel(const std::weak_ptr<Preflight>& preflight) {
-  shell_->post([preflight](Machine& /*machine*/) {
-    if (const auto running = preflight.lock()) running->cancel();
+Task Node::prepare_cancel(std::shared_ptr<const std::weak_ptr<Preflight>> slot) {
+  return shell_->prepare([slot = std::move(slot)](Machine& /*machine*/) {
+    if (const auto running = slot->lock()) running->cancel();
   });
 }
 

@@ -57,7 +57,8 @@ class Node {
 
   Result<std::weak_ptr<Preflight>> start_preflight(PrefillId prefill,
                                                    std::unique_ptr<Preflight::Observer> observer);
-  void cancel(const std::weak_ptr<Preflight>& preflight);
+  // Likewise, for the preflight that `slot` names by then.
+  Task prepare_cancel(std::shared_ptr<const std::weak_ptr<Preflight>> slot);
 
   // The host has the node's handle, so its runner is now the node's to release.
   void take_runner() { runner_->take_ownership(); }

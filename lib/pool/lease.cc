@@ -39,14 +39,18 @@ Status Lease::check(size_t group, std::span<const uint32_t> table, uint64_t read
   return holding_->check(group, table, readable);
 }
 
+// Neighbouring pages differ. Keys that were all alike would get equal weights under any pattern,
+// and so hide a kernel that never writes them.
 void Lease::fill(Range ordinals, std::byte pattern) {
   holding_->set_blank(pattern);
   const Layout& layout = pool().layout();
-  const Range positions{ordinals.begin * layout.page_tokens(), ordinals.end * layout.page_tokens()};
-  pool().memory().fill(holding_->resolve(layout.all_planes(positions), pin()), pattern, nullptr);
+  for (uint64_t ordinal = ordinals.begin; ordinal < ordinals.end; ++ordinal) {
+    const Range page{ordinal * layout.page_tokens(), (ordinal + 1) * layout.page_tokens()};
+    const auto value = static_cast<std::byte>(std::to_integer<uint64_t>(pattern) + ordinal % 3);
+    pool().memory().fill(holding_->resolve(layout.all_planes(page), pin()), value, nullptr);
+  }
 }
 
-// A write that has begun leaves its mark on the lease, so all the memory for it is taken first.
 Result<WritePin> Lease::begin_write(const Region& region, Stream stream) {
   auto reservation = std::make_shared<Reservation>(holding_);
   const uint64_t page_tokens = pool().layout().page_tokens();

@@ -62,8 +62,8 @@ class Lease {
 
   Pin pin() const;
 
-  // For a preflight, before the first write: sets every byte of some pages to `pattern`, which from
-  // then on also stands in for zero in this lease's tails.
+  // For a preflight, before the first write: sets every byte of some pages to `pattern`, or to one
+  // of the next two values. From then on `pattern` also stands in for zero in this lease's tails.
   void fill(Range ordinals, std::byte pattern);
 
   // A page that `region` starts but does not fill is first zeroed, on `stream`: a kernel that masks

@@ -161,6 +161,27 @@ TEST_F(PreflightTest, RunnerThatSkipsOneWriteDeepInTheContextFails) {
   }
 }
 
+TEST_F(PreflightTest, RunnerThatNeverWritesItsKeysFails) {
+  // Softmax sees only the differences between keys, so an even fill would pass.
+  decode_runner.planes.push_back(
+      {.struct_size = sizeof(kvsafe_plane), .dtype = KVSAFE_DTYPE_F32, .head_size = 1, .group = 1});
+  decode_runner.layout = toy::layout_of(decode_runner.planes, 4);
+  decode_runner.on_submit = [this](const kvsafe_step& step) {
+    kvsafe_layout layout = *decode_runner.setup->layout;
+    const kvsafe_plane& keys = layout.planes[--layout.plane_count];
+    toy::run_step(layout, step, toy::kSound);
+    const kvsafe_sequence& sequence = step.sequences[0];
+    const auto key_in = [&](size_t ordinal) {
+      return *reinterpret_cast<float*>(static_cast<std::byte*>(keys.base) +
+                                       sequence.page_tables[1][ordinal] * keys.page_stride);
+    };
+    if (sequence.logits) sequence.logits[0] += key_in(1) - key_in(0);
+    kvsafe_step_complete(step.id, nullptr, nullptr);
+  };
+  EXPECT_THAT(run(start(decode_config)), ElementsAre("decode_pool", "partial_pages: runner",
+                                                     "full_context: runner", "one_more"));
+}
+
 TEST_F(PreflightTest, DecodeRunnerThatSkipsWritingAGeneratedTokenFails) {
   decode_runner.flaws.unwritten_position = 40;
   run(start_both());
