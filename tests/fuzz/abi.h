@@ -15,6 +15,8 @@
 
 namespace kvsafe::fuzz {
 
+inline constexpr uint64_t kContextTokens = 32;
+
 // clang-format off
 enum class Call {
   kSpoil, kAwait, kPoll, kQueueCreate, kQueueRelease, kScopeCreate, kScopeRelease,

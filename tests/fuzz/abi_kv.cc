@@ -9,7 +9,6 @@
 namespace kvsafe::fuzz {
 namespace {
 
-constexpr uint64_t kContextTokens = 32;
 constexpr uint64_t kUsualTokens = 10;
 
 struct PoolFacts {

@@ -9,8 +9,6 @@
 namespace kvsafe::fuzz {
 namespace {
 
-constexpr uint64_t kContextTokens = 32;
-
 // Completes each step at once, or holds it for the script.
 class ScriptedRunner {
  public:
