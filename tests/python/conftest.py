@@ -1,10 +1,14 @@
 import os
+import signal
 
 import pytest
 
 import checkpoints
 from kvtools import harness
 from support import kvsafe, write_requests
+
+# A shell's background job ignores SIGINT, and so would every process that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _fetch(name, *, required):
