@@ -9,4 +9,5 @@ set_source_files_properties(interposers.cc PROPERTIES COMPILE_OPTIONS "-O2;-fvis
 set_target_properties(oom_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 add_test(NAME oom.sweep COMMAND oom_test)
-set_tests_properties(oom.sweep PROPERTIES TIMEOUT 900)
+# It is the longest test, and its cost makes it start first.
+set_tests_properties(oom.sweep PROPERTIES TIMEOUT 900 COST 100)

@@ -6,5 +6,6 @@ target_compile_options(simulate PRIVATE -O1)
 set_target_properties(simulate PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 add_test(NAME sim.seeds COMMAND simulate --seeds 50 --jobs 1)
+set_tests_properties(sim.seeds PROPERTIES TIMEOUT 900 COST 50)
 add_test(NAME sim.replays COMMAND ${CMAKE_COMMAND} -DSIMULATE=$<TARGET_FILE:simulate>
   -P ${CMAKE_CURRENT_SOURCE_DIR}/check_replay.cmake)
