@@ -1,0 +1,73 @@
+"""Ownership of the library's handles."""
+
+import _thread
+import os
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NoReturn, Self
+
+from kvsafe import _abi
+from kvsafe._native import call
+
+
+class Closeable(ABC):
+    """A context manager that closes itself."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"a {type(self).__name__} has one owner, and cannot be copied or pickled")
+
+
+class Handle(Closeable):
+    """Owns a handle, until it is closed, collected, or the interpreter exits."""
+
+    _kind: ClassVar[str]
+
+    def __init__(self, handle: _abi.Id, keep: object = None) -> None:
+        """`keep` is whatever the library may use until the handle has been released."""
+        # The id stays after closing, for the library to refuse. Zero would often mean "none".
+        self._id = handle
+        self._keep = keep
+        self._finalizer = weakref.finalize(self, _collect, type(self), handle, keep, os.getpid())
+
+    @classmethod
+    def _release(cls, handle: _abi.Id, keep: object) -> None:
+        call(f"{cls._kind}_release", handle)
+
+    @property
+    def closed(self) -> bool:
+        return not self._finalizer.alive
+
+    def close(self) -> None:
+        """Releases the handle. Closing again does nothing."""
+        if detached := self._finalizer.detach():
+            _, handle, keep, owner = detached[2]
+            self._keep = None
+            if owner == os.getpid():
+                self._release(handle, keep)
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        _keep = self._keep  # Another thread may close this meanwhile.
+        call(name, self._id, *arguments)
+
+    def __repr__(self) -> str:
+        return f"<kvsafe.{type(self).__name__} {'closed' if self.closed else hex(self._id.id)}>"
+
+
+def _collect(kind: type[Handle], handle: _abi.Id, keep: object, owner: int) -> None:
+    if owner != os.getpid():
+        return  # A child of fork() has none of the library's threads.
+    if isinstance(threading.current_thread(), threading._DummyThread):
+        # The collector can run inside a log sink or a runner, where a release would deadlock.
+        _thread.start_new_thread(kind._release, (handle, keep))
+    else:
+        kind._release(handle, keep)

@@ -1,0 +1,68 @@
+"""Pins, which keep pages from reuse, and seals, which checksum them."""
+
+from kvsafe import _abi
+from kvsafe._handle import Handle
+from kvsafe._layout import span
+from kvsafe._native import read_bytes, sized
+from kvsafe._operation import Operation, Tracker
+from kvsafe._queue import Queue
+
+
+class Pin(Handle):
+    """Keeps a lease's pages from reuse. Close it once nothing of the host's can use them."""
+
+    _kind = "pin"
+
+
+class _Reservation(Pin):
+    """A pin on unwritten slots. They stay unreadable unless it is committed."""
+
+    def commit(self) -> None:
+        """Makes the slots readable, and closes the pin. If it fails, the pin stays open."""
+        self._call("pin_commit")
+        self._finalizer.detach()
+        self._keep = None
+
+
+class WritePin(_Reservation):
+    """The sole right to write some slots. Commit it once the kernels have run, or are enqueued."""
+
+    def advance(self, planes: range) -> None:
+        """Declares some planes written, so that they can move while later ones are computed."""
+        self._call("pin_advance", *span(planes, "planes"))
+
+
+class ReceivePin(_Reservation):
+    """Slots for KV from other nodes.
+
+    Hold it until the host's transport has reported completion or a fence; a timeout is neither.
+    """
+
+    def __init__(self, handle: _abi.Id, memory: object, queue: Queue) -> None:
+        super().__init__(handle, memory)
+        self._queue = queue
+
+    def verify(self, manifest: bytes) -> Operation:
+        """Checks what the host's own transport has written. Any failure spoils the pin."""
+        tracker = Tracker()
+        self._call("pin_verify", *sized(manifest), *self._queue.route(tracker))
+        return Operation(self._queue, tracker)
+
+    def check(self) -> None:
+        """This rank's verdict: raises unless every block has arrived once, and been verified."""
+        self._call("pin_get_verdict")
+
+
+class Seal(Handle, Operation):
+    """Checksums of written slots, which it pins. It can be used once it has finished."""
+
+    _kind = "seal"
+
+    def __init__(self, handle: _abi.Id, memory: object, queue: Queue, tracker: Tracker) -> None:
+        Handle.__init__(self, handle, memory)
+        Operation.__init__(self, queue, tracker)
+
+    def manifest(self) -> bytes:
+        """What `ReceivePin.verify` takes. On a GPU, it blocks until the seal has finished."""
+        self.result()
+        return read_bytes("seal_get_manifest", self._id)

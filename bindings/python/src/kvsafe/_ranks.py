@@ -1,0 +1,89 @@
+"""Splits a hand-off between two deployments into transfers, which both sides number alike."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from kvsafe._errors import invalid
+from kvsafe._layout import Layout
+from kvsafe._transfer import Endpoint, derive_ticket, routes
+
+_routes = functools.cache(routes)
+
+
+@dataclass(frozen=True, slots=True)
+class Rank:
+    """One process of a deployment. It is plain data, which `dataclasses.asdict` makes JSON.
+
+    Attributes:
+        address: Where its endpoint listens. Only a source needs one.
+        planes: The [first, end) runs of planes that its pipeline stage holds. Default: all.
+    """
+
+    address: str = ""
+    tensor_rank: int = 0
+    tensor_ranks: int = 1
+    planes: Sequence[Sequence[int]] | None = None
+
+    @classmethod
+    def of(cls, endpoint: Endpoint) -> Self:
+        """Describes this process to the other side."""
+        layout = endpoint.pool.layout
+        runs = map(layout.planes_of, range(len(layout.groups)))
+        planes = tuple((run.start, run.stop) for run in runs if run)
+        return cls(endpoint.address, layout.tensor_rank, layout.tensor_ranks, planes)
+
+
+class Leg(NamedTuple):
+    """One transfer between this rank and one on the other side."""
+
+    group: int
+    planes: range
+    shards: range
+    address: str
+    ticket: bytes
+
+
+def overlap(one: range, other: range) -> range:
+    return range(max(one.start, other.start), min(one.stop, other.stop))
+
+
+def _holders(ranks: Sequence[Rank], tensor_rank: int, planes: range) -> list[tuple[range, Rank]]:
+    """The stages that hold these planes at one tensor rank, which must cover them once."""
+    parts = [
+        (part, rank)
+        for rank in ranks
+        if rank.tensor_rank == tensor_rank
+        for run in ([planes] if rank.planes is None else [range(*it) for it in rank.planes])
+        if (part := overlap(run, planes))
+    ]
+    parts.sort(key=lambda each: each[0].start)
+    starts = [part.start for part, _ in parts]
+    stops = [part.stop for part, _ in parts]
+    if [*starts, planes.stop] != [planes.start, *stops]:
+        raise invalid(
+            f"the other side's tensor rank {tensor_rank} must hold planes {planes.start} to "
+            f"{planes.stop - 1} exactly once, but holds {[part for part, _ in parts]}"
+        )
+    return parts
+
+
+def legs(layout: Layout, ticket: bytes, others: Sequence[Rank], *, sending: bool) -> Iterator[Leg]:
+    sizes = {rank.tensor_ranks for rank in others}
+    if len(sizes) != 1:
+        raise invalid(f"the other side's ranks must have one tensor_ranks, not {sorted(sizes)}")
+    ours, theirs = layout.tensor_ranks or 1, sizes.pop()
+    sides = (ours, theirs) if sending else (theirs, ours)
+
+    for index, group in enumerate(layout.groups):
+        if not (held := layout.planes_of(index)):
+            continue
+        for source, destination, shards in _routes(group.shard_count or 1, *sides):
+            here, there = (source, destination) if sending else (destination, source)
+            if here != layout.tensor_rank:
+                continue
+            for planes, rank in _holders(others, there, held):
+                # There are at most 256 ranks. Peers of every release must agree on this number.
+                number = planes.start << 16 | source << 8 | destination
+                yield Leg(index, planes, shards, rank.address, derive_ticket(ticket, number))

@@ -1,0 +1,92 @@
+"""A step's rows and tables, as the library takes them."""
+
+import ctypes as c
+from array import array
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kvsafe import _abi
+from kvsafe._errors import invalid
+from kvsafe._integers import Integers, Table, matrix, vector
+from kvsafe._layout import Group
+from kvsafe._lease import Lease
+
+
+class Row(NamedTuple):
+    """One request in a step. A plain tuple serves too.
+
+    Attributes:
+        lease: None for a row of padding.
+        position_count: Those that must be readable already.
+        token_count: The step writes so many positions after those.
+        page_count: The entries of each table that a kernel may use. Default: those that it needs.
+    """
+
+    lease: Lease | None
+    position_count: int
+    token_count: int = 0
+    page_count: int = 0
+
+
+class Tables(NamedTuple):
+    """What a step's kernels are given for one group, in host memory.
+
+    Attributes:
+        pages: A page table for each row. A tensor of 32-bit integers is read in place.
+        slots: The slot mapping, if the kernels use one. One of 64-bit integers is read in place.
+    """
+
+    pages: Table
+    slots: Integers | None = None
+
+
+AnyRow = Row | tuple[Lease | None, int, int]
+
+
+class Rows:
+    """An array of kvsafe_batch_row. Its fields all have 64 bits, so it is packed as integers."""
+
+    _STRIDE = c.sizeof(_abi.BatchRow)
+
+    def __init__(self, rows: Sequence[AnyRow]) -> None:
+        self._words = array("Q")
+        try:
+            for row in rows:
+                handle = 0 if row[0] is None else row[0]._id.id
+                page_count = row[3] if len(row) == 4 else 0
+                self._words.extend((self._STRIDE, handle, row[1], row[2], page_count))
+        except OverflowError:
+            raise invalid(f"{row} has a count that is negative or too large") from None
+        self.count = len(rows)
+        self.arguments = self._words.buffer_info()[0], self.count, self._STRIDE
+
+        positions, tokens, pages = (self._words[column::5] for column in (2, 3, 4))
+        self.token_count = sum(tokens)
+        self._longest = max(map(int.__add__, positions, tokens), default=0)
+        self._widest = max(pages, default=0)
+
+    def width(self, group: Group) -> int:
+        """How many entries of a table the library may read."""
+        return 1 if group.state else max(self._widest, -(-self._longest // group.page_tokens))
+
+
+def tables_struct(tables: Tables, rows: Rows, group: Group, keep: list[object]) -> _abi.StepTables:
+    """The library cannot see where an array ends, so their sizes are checked here."""
+    pages = matrix(tables.pages, "page tables")
+    if pages.row_count < rows.count or pages.width < rows.width(group):
+        raise invalid(
+            f"the page tables have {pages.row_count} rows of {pages.width} entries, but the step "
+            f"needs {rows.count} of {rows.width(group)}"
+        )
+    raw = _abi.StepTables()
+    raw.pages, raw.row_stride = pages.entries.value, pages.row_stride
+    keep.append(pages)
+    if tables.slots is not None:
+        slots = vector(tables.slots, "a slot mapping", item_bytes=8)
+        if slots.length < rows.token_count:
+            raise invalid(
+                f"the slot mapping has {slots.length} entries for {rows.token_count} tokens"
+            )
+        raw.slots = slots.value
+        keep.append(slots)
+    return raw
