@@ -161,7 +161,8 @@ RANGES: dict[object, range] = {
 @functools.cache
 def _many(element: type) -> type:
     """A pointer to an array. Unlike POINTER, it takes a plain address."""
-    return type(f"{element.__name__}_array", (c.c_void_p,), {"element": element})
+    members = {"element": element, "from_param": c.c_void_p.from_param}
+    return type(f"{element.__name__}_array", (c.c_void_p,), members)
 
 
 def _each(kind: Any, names: str) -> tuple[tuple[str, Any], ...]:

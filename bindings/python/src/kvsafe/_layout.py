@@ -259,17 +259,19 @@ def _group_struct(group: Group) -> _abi.Group:
 
 
 def layout_struct(layout: Layout) -> _abi.Layout:
-    """Takes a layout that has been resolved."""
     raw = struct(
         _abi.Layout,
-        page_count=max(group.page_count for group in layout.groups),
+        page_count=layout.page_count,
+        page_tokens=layout.page_tokens,
+        block_tokens=layout.block_tokens,
         tensor_rank=layout.tensor_rank,
         tensor_ranks=layout.tensor_ranks,
         flags=layout.overlaid * _abi.LAYOUT_OVERLAID,
     )
     planes, groups = map(_plane_struct, layout.planes), map(_group_struct, layout.groups)
     raw.planes, raw.plane_count, raw.plane_stride = structs(_abi.Plane, list(planes))
-    raw.groups, raw.group_count, raw.group_stride = structs(_abi.Group, list(groups))
+    if layout.groups:
+        raw.groups, raw.group_count, raw.group_stride = structs(_abi.Group, list(groups))
     return raw
 
 

@@ -31,12 +31,15 @@ class Memory(Handle):
     @classmethod
     def _release(cls, handle: _abi.Id, keep: object) -> None:
         super()._release(handle, keep)
-        if isinstance(keep, Backing) and keep.device != "cpu":
-            _synchronise(int(keep.device.partition(":")[2]))
+        if isinstance(keep, Backing):
+            synchronise(keep.device)
 
 
-def _synchronise(ordinal: int) -> None:
+def synchronise(name: str) -> None:
     """Waits for a GPU, whose queued work may still use tensors that are about to be freed."""
+    if name == "cpu":
+        return
+    ordinal = int(name.partition(":")[2] or 0)
     driver, device, context = c.CDLL("libcuda.so.1"), c.c_int(), c.c_void_p()
     # A driver that fails here has lost its context, and runs nothing more.
     if driver.cuDeviceGet(c.byref(device), ordinal):

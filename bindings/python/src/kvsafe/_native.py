@@ -7,7 +7,8 @@ import operator
 import os
 import typing
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from kvsafe import _abi
@@ -81,6 +82,16 @@ def create(name: str, *arguments: Any) -> _abi.Id:
     return made
 
 
+@contextmanager
+def temporary(kind: str, *arguments: Any, function: str = "create") -> Iterator[_abi.Id]:
+    """A handle for the length of a call that copies it."""
+    handle = create(f"{kind}_{function}", *arguments)
+    try:
+        yield handle
+    finally:
+        call(f"{kind}_release", handle)
+
+
 def version() -> str:
     """The library's version, such as "1.2.3"."""
     return decode(_bind("version", c.c_char_p, ())())
@@ -117,8 +128,6 @@ def struct(kind: type[_S], **values: Any) -> _S:
     """Makes a struct. None leaves a field at its default."""
     made, types = kind(), _field_types(kind)
     for name, value in values.items():
-        if name not in types:
-            raise TypeError(f"there is no option {name!r}")
         if value is None:
             continue
         if allowed := _abi.RANGES.get(types[name]):

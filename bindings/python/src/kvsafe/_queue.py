@@ -101,7 +101,8 @@ class Queue(Handle):
 
     def wait(self, mailbox: Mailbox, ready: Callable[[], bool], timeout_s: float | None) -> None:
         """Blocks until `ready()`, which only the mailbox's events can change."""
-        self.dispatch()
+        if not ready():
+            self.dispatch()
         if ready():
             return
         deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)

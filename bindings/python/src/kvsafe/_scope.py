@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from kvsafe import _abi
 from kvsafe._integers import Integers, words
-from kvsafe._native import call, create, read_array, sized
+from kvsafe._native import read_array, sized, temporary
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,26 +31,17 @@ class Scope:
 
 
 @contextmanager
-def _temporary(function: str, *arguments: object) -> Iterator[_abi.Id]:
-    handle = create(function, *arguments)
-    try:
-        yield handle
-    finally:
-        call("scope_release", handle)
-
-
-@contextmanager
 def opened(scope: Scope | None) -> Iterator[_abi.Id]:
-    """A scope's handle, for the length of a call that copies it."""
+    """A scope's handle, for the length of a block."""
     if scope is None:
         yield _abi.Id()
         return
     if not isinstance(scope, Scope):
         raise TypeError(f"scope must be a Scope, not {type(scope).__name__}")
     fields = *sized(scope.tenant), *sized(scope.adapter), *sized(scope.salt)
-    with _temporary("scope_create", *fields) as base:
+    with temporary("scope", *fields) as base:
         if scope.group:
-            with _temporary("scope_create_shared", base, *sized(scope.group)) as shared:
+            with temporary("scope", base, *sized(scope.group), function="create_shared") as shared:
                 yield shared
         else:
             yield base

@@ -56,8 +56,8 @@ class Transfer(Handle, Operation):
 
     _kind = "transfer"
 
-    def __init__(self, handle: _abi.Id, memory: object, queue: Queue, tracker: Tracker) -> None:
-        Handle.__init__(self, handle, memory)
+    def __init__(self, handle: _abi.Id, keep: object, queue: Queue, tracker: Tracker) -> None:
+        Handle.__init__(self, handle, keep)
         Operation.__init__(self, queue, tracker)
 
     def cancel(self) -> None:
@@ -108,7 +108,7 @@ class Endpoint(Handle):
         self, ticket: bytes, lease: Lease, region: Region | None = None, *, timeout_ms: int = 0
     ) -> Offer:
         """Offers a region. It need not be written yet: only what `add_seal` adds can move."""
-        keep, queue, tracker = self._keep, self.pool._queue, Tracker()
+        keep, queue, tracker = (self, self._keep), self.pool._queue, Tracker()
         options = struct(_abi.TransferOptions, timeout_ms=timeout_ms)
         what = *sized(ticket), lease._id, region_struct(region), options
         handle = create("transfer_offer", self._id, *what, *queue.route(tracker))
@@ -128,7 +128,7 @@ class Endpoint(Handle):
 
         Its slots become readable when the pull finishes; or, with `into`, when that is committed.
         """
-        keep, queue, tracker = self._keep, self.pool._queue, Tracker()
+        keep, queue, tracker = (self, self._keep), self.pool._queue, Tracker()
         options = struct(_abi.TransferOptions, timeout_ms=timeout_ms, into=into and into._id)
         what = string(address), *sized(ticket), lease._id, region_struct(region), options
         handle = create("transfer_pull", self._id, *what, *queue.route(tracker))
