@@ -4,7 +4,7 @@ import json
 
 import llguidance
 
-from kvtools import abi
+import kvsafe
 
 SCHEMA = {
     "type": "object",
@@ -24,33 +24,31 @@ def test_replies_fit_the_schema_and_their_neighbour_is_exact(distilgpt2):
         SCHEMA, defaults={"whitespace_flexible": False}
     )
     with (
-        abi.Tokenizer(distilgpt2) as tokenizer,
-        abi.DecodeNode(distilgpt2, tokenizer=tokenizer, context_tokens=128) as node,
+        kvsafe.Tokenizer(distilgpt2) as tokenizer,
+        kvsafe.DecodeNode(distilgpt2, tokenizer=tokenizer, context_tokens=128) as node,
     ):
         prompt = tokenizer.encode("A person, as JSON: ")
         alone = node.generate(prompt, max_tokens=20)
         neighbour = node.submit(prompt, max_tokens=20)
-        guided = [node.submit(prompt, use_masks=1, temperature=1, seed=seed) for seed in range(4)]
-        matchers = {each.number: llguidance.LLMatcher(words, grammar) for each in guided}
-        for request in guided:
-            request.set_mask(matchers[request.number].compute_bitmask())
+        guided = [
+            node.submit(prompt, use_masks=True, temperature=1, seed=seed) for seed in range(4)
+        ]
+        matchers = {request: llguidance.LLMatcher(words, grammar) for request in guided}
+        for request, matcher in matchers.items():
+            request.set_mask(matcher.compute_bitmask())
 
-        def answer():
-            for request in guided:
-                matcher = matchers[request.number]
-                if len(request.tokens) > answered[request.number] and not request.end:
-                    answered[request.number] += 1
-                    assert matcher.consume_token(request.tokens[-1]), matcher.get_error()
+        while any(request.outcome is None for request in guided):
+            for request in matchers.keys() & node.poll(None):
+                matcher = matchers[request]
+                for token in request.take():
+                    assert matcher.consume_token(token.id), matcher.get_error()
                     request.set_mask(matcher.compute_bitmask())
-            return all(each.end for each in (neighbour, *guided))
-
-        answered = dict.fromkeys(matchers, 0)
-        node.poll_until(answer)
+        neighbour.result()
 
     assert (neighbour.tokens, neighbour.logprobs) == (alone.tokens, alone.logprobs)
     assert len({request.text for request in guided}) > 1
     for request in guided:
-        assert (request.state, request.reason) == ("finished", "stop")
+        assert request.result().reason is kvsafe.Code.STOP
         person = json.loads(request.text)
         assert list(person) == SCHEMA["required"]
         assert len(person["name"]) <= 12

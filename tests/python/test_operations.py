@@ -6,7 +6,8 @@ import signal
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from kvtools import abi, harness
+from kvsafe import DecodeNode
+from kvtools import harness
 from kvtools.bench.pressure import clients, overload, second_turn
 from kvtools.bench.shape import Model
 from support import kvsafe, random_prompt, wait_until
@@ -141,8 +142,8 @@ def test_short_overload_is_exact_and_leaks_nothing(tiny_llama, key_file):
 
 def test_overload_notices_one_wrong_log_probability(tiny_llama):
     jobs = clients.make_jobs(Model("tiny", tiny_llama), 1)
-    jobs[0].alone.logprobs[0] += 1e-7
-    with abi.DecodeNode(tiny_llama) as node, pytest.raises(harness.HarnessError, match="differs"):
+    jobs[0].logprobs[0] += 1e-7
+    with DecodeNode(tiny_llama) as node, pytest.raises(harness.HarnessError, match="differs"):
         clients.Clients(node, jobs).run(2, 120)
 
 

@@ -1,5 +1,6 @@
 """When a process dies or freezes, its requests end on the other node and their pages return."""
 
+import itertools
 import os
 import signal
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import checkpoints
-from kvtools import abi
+import kvsafe
+from kvsafe import Code, State
 from kvtools.harness import PrefillProcess
 from support import PATIENCE_S, Command, random_prompt, wait_until, write_requests
 
@@ -47,10 +49,9 @@ def start_prefill(model, key_file):
 
 @pytest.fixture
 def decode(model, key_file):
-    with abi.DecodeNode(
+    with kvsafe.DecodeNode(
         model,
-        key_file=key_file,
-        peer_timeout_ms=PEER_TIMEOUT_MS,
+        kvsafe.Network(key_file, peer_timeout_ms=PEER_TIMEOUT_MS),
         pool_tokens=2 * CONTEXT_TOKENS,
         threads=1,
     ) as node:
@@ -88,17 +89,16 @@ def wait_until_computing(prefill):
 def start_endless_request(decode, prefill):
     request = decode.submit(ENDLESS_PROMPT)
     wait_until_computing(prefill)
-    decode.poll_until(
-        lambda: request.state != "pending" and decode.stats().pages_in_use, PATIENCE_S
-    )
-    assert request.state == "accepted"
+    request.wait_accepted(PATIENCE_S)
+    wait_until(lambda: decode.stats().pages_in_use)
+    assert request.poll() is None
     return request
 
 
 def assert_ends_for_lack_of_its_peer(decode, request):
-    decode.poll_until(lambda: request.end, PATIENCE_S)
-    assert (request.state, request.reason, request.tokens) == ("failed", "peer_unavailable", [])
-    assert request.end.retryable
+    end = request.wait(PATIENCE_S)
+    assert (end.state, end.reason, request.tokens) == (State.FAILED, Code.PEER_UNAVAILABLE, [])
+    assert end.retryable
     wait_until(lambda: decode.stats().pages_in_use == 0)
 
 
@@ -106,9 +106,8 @@ def assert_serves_exactly(decode):
     """A short request goes through the prefill node, and gives what a local one gives."""
     options = {"max_tokens": 5, "ignore_eos": True, "timeout_ms": PATIENCE_S * 1000}
     remote = decode.generate(SHORT_PROMPT, **options)
-    local = decode.generate(SHORT_PROMPT, prefill=abi.PREFILL_LOCAL, **options)
-    assert remote.state == "finished", remote.message
-    assert remote.end.kv_bytes_verified > 0
+    local = decode.generate(SHORT_PROMPT, prefill=kvsafe.PREFILL_LOCAL, **options)
+    assert remote.outcome.kv_bytes_verified > 0
     assert (remote.tokens, remote.logprobs) == (local.tokens, local.logprobs)
 
 
@@ -122,8 +121,8 @@ def test_losing_prefill_ends_its_request_and_a_restarted_one_is_used(
         prefill.process.send_signal(signal_number)
         assert_ends_for_lack_of_its_peer(decode, request)
 
-    meanwhile = decode.generate(SHORT_PROMPT)
-    assert (meanwhile.state, meanwhile.reason) == ("rejected", "peer_unavailable")
+    meanwhile = decode.submit(SHORT_PROMPT).wait(PATIENCE_S)
+    assert (meanwhile.state, meanwhile.reason) == (State.REJECTED, Code.PEER_UNAVAILABLE)
 
     with start_prefill(listen=prefill.address) as restarted:
         assert_serves_exactly(decode)
@@ -147,13 +146,14 @@ def test_losing_prefill_spares_a_request_that_has_its_kv(decode, start_prefill, 
     with start_prefill() as prefill:
         decode.add_prefill(prefill.address)
         request = decode.submit(SHORT_PROMPT, ignore_eos=True)
-        decode.poll_until(lambda: request.tokens or request.end, PATIENCE_S)
+        stream = iter(request)
+        next(stream)
         prefill.process.send_signal(signal_number)
-        decode.poll_until(lambda: decode.stats().peers_connected == 0, PATIENCE_S)
+        wait_until(lambda: decode.stats().peers_connected == 0)
 
-        count = len(request.tokens)
-        decode.poll_until(lambda: len(request.tokens) > count + 100 or request.end, PATIENCE_S)
-        assert request.state == "accepted"
+        assert request.poll() is None
+        request.take()
+        assert len(list(itertools.islice(stream, 100))) == 100
         # Those tokens may have waited in the queue, so ask the node as well.
         stats = decode.stats()
         assert (stats.requests_active, stats.requests_failed_total) == (1, 0)
@@ -201,6 +201,5 @@ def test_prefill_that_cannot_drain_in_time_ends_the_request_on_both(decode, star
         request = start_endless_request(decode, prefill)
         assert prefill.stop()["pages_in_use"] == 0
 
-    decode.poll_until(lambda: request.end, PATIENCE_S)
-    assert (request.state, request.tokens) == ("failed", [])
+    assert (request.wait(PATIENCE_S).state, request.tokens) == (State.FAILED, [])
     wait_until(lambda: decode.stats().pages_in_use == 0)

@@ -15,7 +15,7 @@ from transformers import (
 )
 
 from checkpoints import VOCAB_SIZE
-from kvtools.abi import DecodeNode
+from kvsafe import DecodeNode
 from kvtools.harness import PrefillProcess
 from support import kvsafe, random_prompt
 
@@ -71,8 +71,7 @@ def test_draws_cover_what_transformers_keeps_and_nothing_else(node, options):
     assert 1 < len(expected) < 25
 
     requests = [node.submit(prompt, max_tokens=1, seed=n, **options) for n in range(draw_count)]
-    node.poll_until(lambda: all(request.end for request in reversed(requests)))
-    counts = Counter(request.tokens[0] for request in requests)
+    counts = Counter(token.id for request in requests for token in request)
     assert counts.keys() == expected.keys()
     # Even 25 outcomes exceed this by chance only once in 10,000 times.
     assert sum((counts[token] - mean) ** 2 / mean for token, mean in expected.items()) < 58.6
@@ -100,7 +99,7 @@ def test_greedy_reply_follows_the_bias_and_all_three_penalties(node):
         assert token == (scores - frequency * counts - presence * (counts > 0)).argmax()
 
         logprobs = torch.tensor(logits, dtype=torch.float64).log_softmax(0)
-        top_tokens, top_logprobs = zip(*request.top_logprobs[index], strict=True)
+        top_tokens, top_logprobs = zip(*request.reply[index].top_logprobs, strict=True)
         assert list(top_tokens) == logprobs.topk(20).indices.tolist()
         assert top_logprobs == pytest.approx(logprobs.topk(20).values.tolist(), abs=1e-5)
         assert request.logprobs[index] == pytest.approx(logprobs[token].item(), abs=1e-5)
@@ -128,8 +127,9 @@ def reply_of(result):
 def test_fields_and_flags_mean_what_the_abi_does(node, generate, tiny_llama, tmp_path):
     bias = {4: 6.5, 1: -math.inf}
     stop_token = node.generate(PROMPT, logit_bias=bias, **SCALARS).tokens[-2]
-    direct = node.generate(PROMPT, logit_bias=bias, stop_token_ids=[stop_token], **SCALARS)
-    expected = "stop", direct.tokens, direct.logprobs, direct.top_logprobs
+    direct = node.generate(PROMPT, logit_bias=bias, stop_tokens=[stop_token], **SCALARS)
+    top = [list(token.top_logprobs) for token in direct.reply]
+    expected = "stop", direct.tokens, direct.logprobs, top
     assert len(direct.tokens) > 10
 
     lists = {"logit_bias": {"4": 6.5, "1": False}, "stop_token_ids": [1, stop_token]}

@@ -9,8 +9,9 @@ import tokenizers
 from transformers import AutoTokenizer
 
 import checkpoints
+import kvsafe
 import vocabularies
-from kvtools import abi, harness
+from kvtools import harness
 from support import PROSE
 
 TEXTS = {
@@ -46,7 +47,7 @@ def folder(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ours(folder):
-    with abi.Tokenizer(folder) as tokenizer:
+    with kvsafe.Tokenizer(folder) as tokenizer:
         yield tokenizer
 
 
@@ -92,7 +93,7 @@ def test_literal_text_yields_no_special_token(ours, folder):
     theirs = load_reference(folder)
     theirs.encode_special_tokens = True
     text = TEXTS["special_tokens"] + TEXTS["added_tokens"]
-    assert ours.encode(text, abi.TOKENIZE_LITERAL) == theirs.encode(text).ids != ours.encode(text)
+    assert ours.encode(text, literal=True) == theirs.encode(text).ids != ours.encode(text)
 
 
 @pytest.mark.parametrize("shape", ["qwen3", "llama2_fine_tune"])
@@ -114,7 +115,7 @@ def test_a_fine_tunes_folder_gives_the_ids_of_transformers(tmp_path, shape):
     text = TEXTS["special_tokens"] + TEXTS["added_tokens"]
     ids = AutoTokenizer.from_pretrained(tmp_path).encode(text)
     assert {size, size + 1} < set(ids)
-    with abi.Tokenizer(tmp_path) as ours:
+    with kvsafe.Tokenizer(tmp_path) as ours:
         assert ours.encode(text) == ids
 
 
@@ -142,25 +143,27 @@ def test_text_matches_for_ids_that_split_characters(ours, theirs):
     "text", [b"\xff", b"a\xc3", b"\xc0\xaf", b"\xed\xa0\x80", b"\xf4\x90\x80\x80"]
 )
 def test_invalid_utf8_is_refused(distilgpt2, text):
-    with abi.Tokenizer(distilgpt2) as ours, pytest.raises(abi.KvsafeError) as raised:
+    with kvsafe.Tokenizer(distilgpt2) as ours, pytest.raises(kvsafe.Error) as raised:
         ours.encode(text)
-    assert raised.value.reason == "invalid_prompt"
+    assert raised.value.code is kvsafe.Code.INVALID_PROMPT
 
 
 def test_streamed_text_is_whole_characters_and_adds_up(real_model):
-    """Request.record() decodes each event's text strictly, so half a character would raise."""
+    """The package decodes each event's text strictly, so half a character would raise."""
     theirs = load_reference(real_model)
-    with abi.Tokenizer(real_model) as ours, abi.DecodeNode(real_model, tokenizer=ours) as node:
+    with (
+        kvsafe.Tokenizer(real_model) as ours,
+        kvsafe.DecodeNode(real_model, tokenizer=ours) as node,
+    ):
         requests = [
             node.submit(ours.encode(text), max_tokens=length, temperature=temperature, seed=length)
             for text in ("🙂🦊🙂🦊🙂🦊🙂🦊", TEXTS["cjk"])
             # Some replies must end inside a character, and some hold bytes that form none.
             for length, temperature in ((1, 0), (2, 0), (23, 0), (24, 1.5))
         ]
-        node.poll_until(lambda: all(request.end for request in requests))
+        assert all(request.wait().finished for request in requests)
 
     for request in requests:
-        assert request.state == "finished"
         assert request.text == theirs.decode(request.tokens)
     pieces = [theirs.decode([token]) for request in requests for token in request.tokens]
     assert any("\ufffd" in piece for piece in pieces), "no token split a character"

@@ -1,28 +1,14 @@
 """The tools that other checks and figures rest on tell the truth."""
 
-import ctypes
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
 
 import pytest
 
-from kvtools import abi, harness
-
-
-@pytest.mark.parametrize("struct", abi.Struct.__subclasses__(), ids=lambda struct: struct.__name__)
-def test_ctypes_struct_has_the_layout_of_the_header(struct):
-    name = "kvsafe" + re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), struct.__name__)
-    facts = [f"sizeof({name}) == {ctypes.sizeof(struct)}"]
-    for field, kind in struct._fields_:
-        facts.append(f"offsetof({name}, {field}) == {getattr(struct, field).offset}")
-        facts.append(f"sizeof((({name}*)0)->{field}) == {ctypes.sizeof(kind)}")
-    source = "".join(f'_Static_assert({fact}, "{fact}");\n' for fact in facts)
-    command = ["cc", "-fsyntax-only", "-include", harness.ROOT / "include/kvsafe.h", "-xc", "-"]
-    subprocess.run(command, input=source, text=True, check=True)
+from kvtools import harness
 
 
 @pytest.mark.skipif(

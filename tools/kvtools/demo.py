@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kvtools import abi, harness
+import kvsafe
+from kvtools import harness
 from kvtools.chat import chat_prompt
 
 CONTEXT_TOKENS = 1024
@@ -62,13 +63,12 @@ def claim(holds: bool, text: str) -> None:
     say(text, "ok  ", GREEN)
 
 
-def stream(node: abi.DecodeNode, request: abi.Request, label: str) -> None:
+def stream(request: kvsafe.Request, label: str) -> None:
     """Prints a reply as it arrives, flowed into one paragraph."""
     print(INDENT + paint(label, CYAN), end="", flush=True)
     margin = column = len(INDENT + label)
     shown = 0
-    while not request.end:
-        node.poll()
+    for _ in request:
         # A model's output must not be able to drive the terminal.
         text = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", request.text).strip()
         piece, shown = text[shown:], len(text)
@@ -78,7 +78,7 @@ def stream(node: abi.DecodeNode, request: abi.Request, label: str) -> None:
             piece, column = piece[1:], margin
         print(piece, end="", flush=True)
         column += len(piece)
-    print(" ..." if request.reason == "length" else "")
+    print(" ..." if request.result().reason is kvsafe.Code.LENGTH else "")
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,8 @@ class Demo:
     model: Path
     context_tokens: int
     key_file: Path
-    tokenizer: abi.Tokenizer
-    decode: abi.DecodeNode
+    tokenizer: kvsafe.Tokenizer
+    decode: kvsafe.DecodeNode
 
     def start_prefill(self, **options: Any) -> harness.PrefillProcess:
         return harness.PrefillProcess(
@@ -97,36 +97,37 @@ class Demo:
     def prompt_of(self, tenant: Tenant) -> tuple[str, list[int]]:
         """What the tenant says, and the prompt's tokens."""
         if chat := chat_prompt(self.model, tenant.question):
-            return tenant.question, self.tokenizer.encode(chat, abi.TOKENIZE_BARE)
+            return tenant.question, self.tokenizer.encode(chat, bare=True)
         return tenant.opening + " ...", self.tokenizer.encode(tenant.opening)
 
     def answer(self, tenant: Tenant) -> tuple[int, bool]:
         """Returns the KV bytes verified, and whether a local run gives the same reply."""
         words, prompt = self.prompt_of(tenant)
-        options: dict[str, Any] = {"max_tokens": REPLY_TOKENS, "temperature": 0.5, "seed": 1}
+        options = kvsafe.RequestOptions(
+            scope=kvsafe.Scope(tenant.name), max_tokens=REPLY_TOKENS, temperature=0.5, seed=1
+        )
         say(words, f"{tenant.name + ':':8}", CYAN)
-        reply = self.decode.submit(prompt, tenant=tenant.name, **options)
-        stream(self.decode, reply, f"{'model:':8}")
-        if reply.state != "finished" or not reply.end:
-            raise FalseClaimError(f"the request finished (it is {reply.state}: {reply.message})")
+        request = self.decode.submit(prompt, **options)
+        stream(request, f"{'model:':8}")
+        verified = request.result().kv_bytes_verified
 
-        figures = [f"first token in {reply.token_times[0] * 1000:.0f} ms"]
-        if len(reply.tokens) > 1:
-            figures.append(f"{reply.tokens_per_second:.0f} tokens/s")
-        figures.append(f"{reply.end.kv_bytes_verified:,} KV bytes verified")
+        first, *rest = request.reply
+        figures = [f"first token in {first.elapsed_s * 1000:.0f} ms"]
+        if rest:
+            figures.append(f"{len(rest) / (rest[-1].elapsed_s - first.elapsed_s):.0f} tokens/s")
+        figures.append(f"{verified:,} KV bytes verified")
         print(f"{INDENT}{'':8}{paint(', '.join(figures), DIM)}\n", flush=True)
 
-        local = self.decode.generate(
-            prompt, tenant=tenant.name, prefill=abi.PREFILL_LOCAL, **options
-        )
-        same = (reply.tokens, reply.logprobs) == (local.tokens, local.logprobs)
-        return reply.end.kv_bytes_verified, same
+        options["prefill"] = kvsafe.PREFILL_LOCAL
+        local = self.decode.generate(prompt, **options)
+        same = (request.tokens, request.logprobs) == (local.tokens, local.logprobs)
+        return verified, same
 
     def serve_two_tenants(self) -> None:
         heading("1. Two processes share a model")
         with self.start_prefill() as prefill:
             self.decode.add_prefill(prefill.address)
-            self.decode.poll_until(lambda: self.decode.stats().peers_connected, timeout_s=60)
+            harness.wait_until(lambda: self.decode.stats().peers_connected, timeout_s=60)
             say(
                 f"process {prefill.process.pid} computes prompts, at {prefill.address}", "prefill  "
             )
@@ -139,7 +140,7 @@ class Demo:
         sent = totals["kv_bytes_sent_total"]
         claim(0 < sent == sum(verified), f"decode verified all {sent:,} KV bytes that prefill sent")
         claim(all(same), "both replies are bit for bit those of a single process")
-        self.decode.poll_until(lambda: self.decode.stats().requests_active == 0, timeout_s=60)
+        harness.wait_until(lambda: self.decode.stats().requests_active == 0, timeout_s=60)
         in_use = totals["pages_in_use"] + self.decode.stats().pages_in_use
         claim(in_use == 0, "every page is back in its pool, on both nodes")
 
@@ -157,15 +158,16 @@ class Demo:
             number = self.decode.add_prefill(prefill.address)
             before = self.decode.stats()
             say(f"(a prompt of {prompt_tokens:,} tokens)", f"{'carol:':10}", CYAN)
-            request = self.decode.generate(prompt, tenant="carol", prefill=number)
-            say(request.message, f"{request.state.upper():10}", RED)
+            request = self.decode.submit(prompt, scope=kvsafe.Scope("carol"), prefill=number)
+            end = request.wait()
+            say(end.message, f"{end.state.name:10}", RED)
             print()
             totals = prefill.stop()
             after = self.decode.stats()
 
         refusals = totals["requests_rejected_total"]
         claim(
-            request.state == "rejected" and not request.tokens and refusals == 1,
+            end.state is kvsafe.State.REJECTED and not request.tokens and refusals == 1,
             "the prefill node rejected the request, and decode generated nothing",
         )
         pages, size = totals["pages_allocated_total"], totals["kv_bytes_sent_total"]
@@ -189,11 +191,11 @@ def choose_model(name: str | None) -> tuple[str, Path]:
 def run(model_name: str | None) -> None:
     name, model = choose_model(model_name)
     print(f"Loading {name}", flush=True)
-    with abi.Tokenizer(model) as tokenizer, tempfile.TemporaryDirectory() as folder:
+    with kvsafe.Tokenizer(model) as tokenizer, tempfile.TemporaryDirectory() as folder:
         context = min(CONTEXT_TOKENS, harness.context_tokens(model))
         key_file = harness.make_key(Path(folder) / "cluster.key")
-        with abi.DecodeNode(
-            model, tokenizer=tokenizer, key_file=key_file, context_tokens=context
+        with kvsafe.DecodeNode(
+            model, kvsafe.Network(key_file), tokenizer=tokenizer, context_tokens=context
         ) as decode:
             demo = Demo(model, context, key_file, tokenizer, decode)
             demo.serve_two_tenants()
@@ -214,7 +216,7 @@ def main(arguments: list[str]) -> int:
     except FalseClaimError as error:
         print(f"demo: a bug in libkvsafe: it is not true that {error}", file=sys.stderr)
         return 1
-    except (abi.KvsafeError, harness.HarnessError, OSError) as error:
+    except (kvsafe.Error, harness.HarnessError, OSError) as error:
         print(f"demo: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -6,7 +6,8 @@ import select
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("KVSAFE_BUILD_DIR", ROOT / "build/release")).resolve()
 COMMAND = BUILD / "bin/kvsafe"
 LIBRARY = BUILD / "lib/libkvsafe.so"
+os.environ.setdefault("KVSAFE_LIBRARY", str(LIBRARY))
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DISTILGPT2 = "distilbert/distilgpt2"
@@ -53,6 +55,14 @@ def context_tokens(model: Path) -> int:
     """The longest context that a checkpoint supports."""
     config = json.loads((model / "config.json").read_text())
     return int(config.get("max_position_embeddings") or config["n_positions"])
+
+
+def wait_until(condition: Callable[[], object], timeout_s: float) -> None:
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still waiting after {timeout_s} s")
+        time.sleep(0.01)
 
 
 def make_key(path: Path) -> Path:

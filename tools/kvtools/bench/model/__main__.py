@@ -6,7 +6,8 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
 
-from kvtools import abi, harness, namespaces
+import kvsafe
+from kvtools import harness, namespaces
 from kvtools.bench import checkpoints
 from kvtools.bench.model import checks, first_token, memory, scheduler, speed
 from kvtools.bench.rows import Row, progress, show
@@ -17,7 +18,7 @@ MODEL_NAMES = [*speed.NAMES, checks.NAME, *FIRST_TOKEN_NAMES, memory.NAME]
 NAMES = [*MODEL_NAMES, scheduler.NAME]
 
 FAILURES = (
-    abi.KvsafeError,
+    kvsafe.Error,
     harness.HarnessError,
     namespaces.UnavailableError,
     OSError,

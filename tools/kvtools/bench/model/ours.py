@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kvtools import abi
+import kvsafe
 from kvtools.bench.model.work import Work
 from kvtools.bench.shape import Model
 from kvtools.harness import HarnessError
@@ -25,7 +25,7 @@ def steady_rate(token_times: Sequence[Sequence[float]]) -> float:
 
 
 class Ours:
-    def __init__(self, node: abi.DecodeNode, model: Model) -> None:
+    def __init__(self, node: kvsafe.DecodeNode, model: Model) -> None:
         self._node = node
         self._model = model
 
@@ -34,9 +34,9 @@ class Ours:
         decode = next((work for work in works if not work.is_prefill), None)
         decode = decode or Work(depth=works[0].tokens, steps=0)
         requests = self._generate(decode)
-        times = [[each.submitted_at + time for time in each.token_times] for each in requests]
+        times = [[each.submitted_at + it.elapsed_s for it in each.reply] for each in requests]
         return {
-            work: work.tokens / requests[0].token_times[0]
+            work: work.tokens / requests[0].reply[0].elapsed_s
             if work.is_prefill
             else steady_rate(times)
             for work in works
@@ -45,12 +45,12 @@ class Ours:
     def logits(self, prompt: Sequence[int]) -> Sequence[float]:
         return self._node.generate(prompt, max_tokens=1, keep_logits=1).logits(0)
 
-    def _generate(self, decode: Work) -> list[abi.Request]:
+    def _generate(self, decode: Work) -> list[kvsafe.Request]:
         prompts = [self._model.fresh_prompt(decode.depth) for _ in range(decode.requests)]
         count = 1 + decode.steps
         requests = [self._node.submit(each, max_tokens=count, ignore_eos=True) for each in prompts]
-        self._node.poll_until(lambda: all(request.end for request in requests), _TIMEOUT_S)
         for request in requests:
+            end = request.wait(_TIMEOUT_S)
             if len(request.tokens) != count:
-                raise HarnessError(f"a request ended early, {request.state}: {request.message}")
+                raise HarnessError(f"a request ended early, {end.state}: {end.message}")
         return requests

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from kvtools import abi
+import kvsafe
 from kvtools.bench import turns
 from kvtools.bench.model.ceilings import Ceilings, Resource
 from kvtools.bench.model.neighbours import Neighbours
@@ -76,14 +76,14 @@ def measure(model: Model, names: Sequence[str], threads: int, runs: int | None) 
 def _open_ours(stack: contextlib.ExitStack, model: Model, threads: int) -> dict[str, Ours]:
     """By the ending of their rows' names: the default, and rounding as the peers may round."""
 
-    def start(dtype: str) -> Ours:
-        node = abi.DecodeNode(model.folder, threads=threads, activation_dtype=abi.DTYPES[dtype])
+    def start(dtype: kvsafe.DType) -> Ours:
+        node = kvsafe.DecodeNode(model.folder, threads=threads, activation_dtype=dtype)
         return Ours(stack.enter_context(node), model)
 
-    ours = {"": start("f32")}
+    ours = {"": start(kvsafe.DType.F32)}
     try:
-        ours[" with bf16 activations"] = start("bf16")
-    except abi.KvsafeError as error:
+        ours[" with bf16 activations"] = start(kvsafe.DType.BF16)
+    except kvsafe.Error as error:
         progress(f"no rows with bf16 activations: {error}")
     return ours
 

@@ -6,7 +6,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from kvtools import abi, harness
+import kvsafe
+from kvtools import harness
 from kvtools.bench import checkpoints
 from kvtools.bench.pressure import overload, restore, second_turn
 from kvtools.bench.rows import Row, progress, show
@@ -40,7 +41,7 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder:
             for row in measure(options, harness.make_key(Path(folder, "key"))):
                 show(row, options.json)
-    except (abi.KvsafeError, harness.HarnessError, OSError) as error:
+    except (kvsafe.Error, harness.HarnessError, OSError) as error:
         progress(f"failed: {error}")
         return 1
     return 0

@@ -7,12 +7,13 @@ import re
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from kvtools import abi
+import kvsafe
 from kvtools.bench.pressure.clients import CONTEXT_TOKENS, Clients, make_jobs
 from kvtools.bench.rows import Row, Target, progress
 from kvtools.bench.shape import Model
-from kvtools.harness import HarnessError, PrefillProcess
+from kvtools.harness import HarnessError, PrefillProcess, wait_until
 
 _OVERLOAD = 10
 # The peak is sought at these multiples of the pool, before the overload and again after it.
@@ -38,9 +39,9 @@ def _sweep(clients: Clients, in_flight: int, seconds: float) -> list[float]:
     return rates
 
 
-def _check_no_leak(node: abi.DecodeNode, prefills: list[PrefillProcess]) -> None:
+def _check_no_leak(node: kvsafe.DecodeNode, prefills: list[PrefillProcess]) -> None:
     try:
-        node.poll_until(lambda: node.stats().pages_in_use == 0, timeout_s=30)
+        wait_until(lambda: node.stats().pages_in_use == 0, timeout_s=30)
     except TimeoutError:
         raise HarnessError(f"the decode node leaked {node.stats().pages_in_use} pages") from None
     for prefill in prefills:
@@ -52,10 +53,10 @@ def measure(model: Model, key_file: Path, in_flight: int, seconds: float) -> Ite
     """Raises HarnessError on a wrong token, an end without a reason, or a leaked page."""
     progress(f"{model.label}: running each request alone")
     jobs = make_jobs(model, min(in_flight, _MAX_JOBS))
-    lengths = [len(job.prompt) + len(job.alone.tokens) - 1 for job in jobs]
+    lengths = [len(job.prompt) + len(job.tokens) - 1 for job in jobs]
     mean_pages = statistics.mean(math.ceil(length / _PAGE_TOKENS) for length in lengths)
     pool_tokens = _PAGE_TOKENS * math.floor(in_flight * mean_pages / _OVERLOAD)
-    sizes = {
+    sizes: dict[str, Any] = {
         "pool_tokens": pool_tokens,
         "page_tokens": _PAGE_TOKENS,
         "offload_tokens": pool_tokens,
@@ -70,7 +71,6 @@ def measure(model: Model, key_file: Path, in_flight: int, seconds: float) -> Ite
                     model.folder,
                     key_file,
                     listen=address,
-                    launcher=(),
                     context=CONTEXT_TOKENS,
                     **sizes,
                 )
@@ -78,10 +78,9 @@ def measure(model: Model, key_file: Path, in_flight: int, seconds: float) -> Ite
 
         steady, doomed = start(), start()
         node = stack.enter_context(
-            abi.DecodeNode(
+            kvsafe.DecodeNode(
                 model.folder,
-                key_file=key_file,
-                tokenizer=None,
+                kvsafe.Network(key_file),
                 context_tokens=CONTEXT_TOKENS,
                 **sizes,
             )

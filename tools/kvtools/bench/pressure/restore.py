@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from kvtools import abi, harness
+import kvsafe
+from kvtools import harness
 from kvtools.bench import turns
 from kvtools.bench.rows import Row, Target
 from kvtools.bench.shape import Model
@@ -30,7 +31,7 @@ def measure(model: Model, key_file: Path) -> Iterator[Row]:
         site = stack.enter_context(contextlib.closing(LocalSite("127.0.0.1", key_file)))
         bare = Processor(stack, site, pages, sides=2)
         node = stack.enter_context(
-            abi.DecodeNode(
+            kvsafe.DecodeNode(
                 model.folder,
                 context_tokens=CONTEXT_TOKENS,
                 pool_tokens=CONTEXT_TOKENS,
@@ -39,14 +40,15 @@ def measure(model: Model, key_file: Path) -> Iterator[Row]:
             )
         )
 
-        def serve_all() -> list[abi.Request]:
-            return [node.generate(prompt, tenant="own", max_tokens=1) for prompt in prompts]
+        def serve_all() -> list[kvsafe.Outcome]:
+            scope = kvsafe.Scope("own")
+            return [node.generate(each, scope=scope, max_tokens=1).result() for each in prompts]
 
         def rate() -> float:
-            requests = serve_all()
-            if any(not each.end or each.end.cached_tokens != _TOKENS for each in requests):
+            ends = serve_all()
+            if any(end.cached_tokens != _TOKENS for end in ends):
                 raise harness.HarnessError("a conversation was not restored whole")
-            return pages.size_bytes / sum(each.phase_s("restore") for each in requests)
+            return 1e9 * pages.size_bytes / sum(end.phase_ns[kvsafe.Phase.RESTORE] for end in ends)
 
         serve_all()
         bare_rate = partial(bare.rate, "restore")

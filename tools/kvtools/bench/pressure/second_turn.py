@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from kvtools import abi, harness
+import kvsafe
+from kvtools import harness
 from kvtools.bench import turns
 from kvtools.bench.rows import Row, Target
 from kvtools.bench.shape import Model
@@ -27,13 +28,12 @@ def chance_of(differences: Sequence[float]) -> float:
     return sum(each >= sums[0] for each in sums) / len(sums)
 
 
-def _first_token_ms(node: abi.DecodeNode, prompt: list[int], tenant: str, cached: int) -> float:
-    request = turns.when_idle(partial(node.generate, prompt, tenant=tenant, max_tokens=1))
-    if not request.tokens or not request.end:
-        raise harness.HarnessError(f"a request failed: {request.message}")
-    if request.end.cached_tokens != cached:
-        raise harness.HarnessError(f"{tenant} had {request.end.cached_tokens} cached, not {cached}")
-    return 1000 * request.token_times[0]
+def _first_token_ms(node: kvsafe.DecodeNode, prompt: list[int], tenant: str, cached: int) -> float:
+    scope = kvsafe.Scope(tenant)
+    request = turns.when_idle(partial(node.generate, prompt, scope=scope, max_tokens=1))
+    if (found := request.result().cached_tokens) != cached:
+        raise harness.HarnessError(f"{tenant} had {found} cached, not {cached}")
+    return 1000 * request.reply[0].elapsed_s
 
 
 def measure(model: Model, key_file: Path) -> Iterator[Row]:
@@ -43,15 +43,20 @@ def measure(model: Model, key_file: Path) -> Iterator[Row]:
         harness.PrefillProcess(
             model.folder, key_file, context=CONTEXT_TOKENS, pool_tokens=pool_tokens
         ) as prefill,
-        abi.DecodeNode(
-            model.folder, key_file=key_file, context_tokens=CONTEXT_TOKENS, pool_tokens=pool_tokens
+        kvsafe.DecodeNode(
+            model.folder,
+            kvsafe.Network(key_file),
+            context_tokens=CONTEXT_TOKENS,
+            pool_tokens=pool_tokens,
         ) as node,
     ):
         node.add_prefill(prefill.address)
         for number in range(_PAIRS):
             prompt = model.fresh_prompt(CONVERSATION_TOKENS - TURN_TOKENS)
             # A reply's last token has no KV yet, so it counts as the first of the next turn.
-            first = node.generate(prompt, tenant="own", max_tokens=TURN_TOKENS + 1, ignore_eos=1)
+            first = node.generate(
+                prompt, scope=kvsafe.Scope("own"), max_tokens=TURN_TOKENS + 1, ignore_eos=True
+            )
             prompt += first.tokens + model.fresh_prompt(TURN_TOKENS - 1)
             times["cached"].append(_first_token_ms(node, prompt, "own", CONVERSATION_TOKENS))
             pair = [("cold", model.fresh_prompt(len(prompt))), ("other", prompt)]

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from kvtools import abi, harness
+import kvsafe
+from kvtools import harness
 from kvtools.bench import checkpoints, turns
 from kvtools.bench.rows import Row, progress, show
 from kvtools.bench.serving import deployments, traffic
@@ -26,7 +27,7 @@ GAP_SLACK = 10
 ARRIVALS_S = 240
 
 
-def calibrate(nodes: Mapping[str, abi.DecodeNode], model: Model) -> tuple[float, Objectives]:
+def calibrate(nodes: Mapping[str, kvsafe.DecodeNode], model: Model) -> tuple[float, Objectives]:
     """Warms every node up. Returns the prefill node's requests a second, and the objectives."""
     for node in nodes.values():
         serve(node, model, [Arrival(0, max(PROMPT_TOKENS))])
@@ -104,7 +105,7 @@ def main() -> int:
         parser.error("--plot must name an .svg or a .png file in a folder that exists")
     try:
         run(options, cores)
-    except (abi.KvsafeError, harness.HarnessError, OSError) as error:
+    except (kvsafe.Error, harness.HarnessError, OSError) as error:
         progress(f"failed: {error}")
         return 1
     return 0

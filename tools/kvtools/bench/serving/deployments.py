@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kvtools import abi, harness
+import kvsafe
+from kvtools import harness
 from kvtools.bench.serving.traffic import REPLY_TOKENS, Arrival
 from kvtools.bench.shape import Model
 
@@ -30,7 +31,7 @@ def _pinned(cores: Sequence[int]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def start_all(model: Model, cores: Sequence[int]) -> Iterator[dict[str, abi.DecodeNode]]:
+def start_all(model: Model, cores: Sequence[int]) -> Iterator[dict[str, kvsafe.DecodeNode]]:
     with contextlib.ExitStack() as stack:
         key = harness.make_key(Path(stack.enter_context(tempfile.TemporaryDirectory()), "key"))
         decode_cores, prefill_cores = cores[: len(cores) // 2], cores[len(cores) // 2 :]
@@ -38,17 +39,17 @@ def start_all(model: Model, cores: Sequence[int]) -> Iterator[dict[str, abi.Deco
             prefill = harness.PrefillProcess(model.folder, key, threads=len(prefill_cores))
             stack.enter_context(prefill)
         with _pinned(decode_cores):
-            decode = abi.DecodeNode(model.folder, key_file=key, threads=len(decode_cores))
+            decode = kvsafe.DecodeNode(model.folder, kvsafe.Network(key), threads=len(decode_cores))
             stack.enter_context(decode).add_prefill(prefill.address)
         nodes = {DISAGGREGATED: decode}
         for tokens in _COLOCATED_CHUNK_TOKENS:
-            node = abi.DecodeNode(model.folder, threads=len(cores), chunk_tokens=tokens)
+            node = kvsafe.DecodeNode(model.folder, threads=len(cores), chunk_tokens=tokens)
             nodes[f"colocated, chunks of {tokens}"] = stack.enter_context(node)
         yield nodes
 
 
 def serve(
-    node: abi.DecodeNode, model: Model, arrivals: Sequence[Arrival]
+    node: kvsafe.DecodeNode, model: Model, arrivals: Sequence[Arrival]
 ) -> tuple[list[list[float]], float]:
     """Submits each request when it is due, however busy the node is.
 
@@ -61,13 +62,13 @@ def serve(
         while (wait_s := start_s + arrival.time_s - time.perf_counter()) > 0:
             node.poll(wait_s)
         requests.append(node.submit(prompt, max_tokens=REPLY_TOKENS, ignore_eos=True))
-    node.poll_until(lambda: all(request.end for request in requests), _TIMEOUT_S)
+    ends = [request.wait(_TIMEOUT_S) for request in requests]
     duration_s = time.perf_counter() - start_s
-    for request in requests:
+    for request, end in zip(requests, ends, strict=True):
         if len(request.tokens) != REPLY_TOKENS:
-            raise harness.HarnessError(f"a request ended early, {request.state}: {request.message}")
+            raise harness.HarnessError(f"a request ended early, {end.state}: {end.message}")
     # If this process was kept from submitting a request, its user waited all the same.
     return [
-        [request.submitted_at + each - (start_s + arrival.time_s) for each in request.token_times]
+        [request.submitted_at + it.elapsed_s - (start_s + arrival.time_s) for it in request.reply]
         for request, arrival in zip(requests, arrivals, strict=True)
     ], duration_s
