@@ -512,6 +512,7 @@ CALLS: dict[str, tuple[Any, ...]] = {
     "lease_truncate": (Id, _u64),
     "lease_get_pages": (Id, _u32, *_WORDS, _COUNT),
     "lease_check": (Id, _u32, *_WORDS, _u64),
+    "lease_get_pin_count": (Id, _to(_u64)),
     "lease_release": (Id,),
     "lease_add_pages": (Id, _u32, *_WORDS, _u32, _STREAM),
     "lease_share_pages": (Id, _u32, *_WORDS),

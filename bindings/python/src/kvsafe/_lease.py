@@ -1,5 +1,6 @@
 """One request's pages."""
 
+import ctypes as c
 from array import array
 
 from kvsafe import _abi
@@ -40,6 +41,12 @@ class Lease(Handle):
                 `position_count` positions are readable.
         """
         self._call("lease_check", group, *words(pages, "pages"), position_count)
+
+    def pin_count(self) -> int:
+        """What can still touch its pages, even after a transfer's end. At 0, closing frees them."""
+        count = c.c_uint64()
+        self._call("lease_get_pin_count", count)
+        return count.value
 
     def grow(self, position_count: int) -> None:
         """Claims pages until it holds so many positions. Not where the host picks the pages."""

@@ -86,8 +86,8 @@ class Node(Handle):
 
         values: dict[str, Any] = dict(options)
         if isinstance(model, Runner):
-            values["device"] = device_of(model.layout, options.get("device"))
-            values["runner"] = runner_struct(model, values["device"])
+            device = values["device"] = device_of(model.layout, options.get("device"))
+            values["runner"] = runner_struct(model, device)
         else:
             values["model_path"] = model
         if self._inbox is not None:
