@@ -421,7 +421,12 @@ class BatchRow(Struct):
 
 
 class StepTables(Struct):
-    _fields_ = (("pages", _many(_u32)), ("row_stride", _size), ("slots", _many(c.c_int64)))
+    _fields_ = (
+        ("pages", _many(_u32)),
+        ("row_stride", _size),
+        ("slots", _many(c.c_int64)),
+        ("slot_count", _size),
+    )
 
 
 class EndpointConfig(Struct):

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NoReturn, Self
 
 from kvsafe import _abi
+from kvsafe._errors import Error
 from kvsafe._native import call
 
 
@@ -58,6 +59,13 @@ class Handle(Closeable):
     def _call(self, name: str, *arguments: Any) -> None:
         _keep = self._keep  # Another thread may close this meanwhile.
         call(name, self._id, *arguments)
+
+    def _call_unless_closed(self, name: str) -> None:
+        try:
+            self._call(name)
+        except Error:
+            if not self.closed:
+                raise
 
     def __repr__(self) -> str:
         return f"<kvsafe.{type(self).__name__} {'closed' if self.closed else hex(self._id.id)}>"

@@ -57,7 +57,8 @@ class Inbox(Mailbox):
         self.closed = False
 
     def deliver(self, event: _abi.Event) -> None:
-        if kind := _KINDS.get(event.kind):
+        repeated = self.events and self.events[-1].sequence == event.sequence
+        if (kind := _KINDS.get(event.kind)) and not repeated:
             self.events.append(record(kind, event))
 
 

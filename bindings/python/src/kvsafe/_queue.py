@@ -20,6 +20,10 @@ from kvsafe._handle import Handle
 from kvsafe._native import create, structs
 
 _BATCH_EVENTS = 64
+# A node may make events faster than Python takes them, and must not hold up an event loop for that.
+_DISPATCH_BATCHES = 64
+# Text that leaves room for one more character was not cut.
+_UNCUT_TEXT_BYTES = _abi.TEXT_SIZE - 5
 _LONGEST_POLL_MS = 2**31 - 1
 
 
@@ -30,7 +34,10 @@ class Mailbox:
         self.wakers: set[Callable[[], object]] = set()
 
     def deliver(self, event: _abi.Event) -> None:
-        """Takes what it needs from `event`, whose memory is about to be reused."""
+        """Takes what it needs from `event`, whose memory is about to be reused.
+
+        If Ctrl-C interrupts this, the same event comes again, and must count only once.
+        """
 
 
 class Queue(Handle):
@@ -64,25 +71,36 @@ class Queue(Handle):
             self._mailboxes[number] = mailbox
         return self._id, number
 
-    def dispatch(self) -> None:
-        """Delivers the events that wait, without blocking."""
+    def dispatch(self) -> bool:
+        """Delivers events without blocking, each token whole. Returns whether more may wait."""
         with self.lock:
-            self._deliver()  # Ctrl-C may have left some behind.
-            while True:
-                self._polled.value = self._delivered = 0
-                self._call("queue_poll", *self._buffer, self._polled, 0)
-                self._deliver()
-                if self._polled.value < _BATCH_EVENTS:
-                    return
+            try:
+                return self._drain()
+            except KeyboardInterrupt:
+                self._drain()  # The descriptor would wake nobody for those already polled.
+                raise
+
+    def _drain(self) -> bool:
+        self._deliver()  # An interruption may have left some behind.
+        batch_count = 0
+        while True:
+            self._polled.value = self._delivered = 0
+            self._call("queue_poll", *self._buffer, self._polled, 0)
+            self._deliver()
+            batch_count += 1
+            if self._polled.value < _BATCH_EVENTS:
+                return False
+            last = self._buffer[0][-1]
+            if batch_count >= _DISPATCH_BATCHES and last.text_size <= _UNCUT_TEXT_BYTES:
+                return True
 
     def _deliver(self) -> None:
         while self._delivered < self._polled.value:
             event = self._buffer[0][self._delivered]
-            mailbox = self._mailboxes.get(event.user_data)
-            self._delivered += 1
-            if mailbox is not None:
+            if (mailbox := self._mailboxes.get(event.user_data)) is not None:
                 mailbox.deliver(event)
                 self.wake(mailbox)
+            self._delivered += 1
 
     def wake(self, mailbox: Mailbox) -> None:
         with self.lock:

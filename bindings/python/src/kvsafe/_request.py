@@ -56,20 +56,27 @@ class Reply(Tracker):
     def deliver(self, event: _abi.Event) -> None:
         if event.kind == _abi.EVENT_TOKEN:
             elapsed_s = time.perf_counter() - self.submitted_at
-            self.tokens.append(
-                Token(event.token, _text(event), event.logprob, _top(event), elapsed_s)
-            )
+            token = Token(event.token, _text(event), event.logprob, _top(event), elapsed_s)
+            self.tokens[_place(event, len(self.tokens)) :] = (token,)
         elif event.kind == _abi.EVENT_TEXT:
             last = self.tokens[-1]
-            self.tokens[-1] = last._replace(text=last.text + _text(event))
+            before = last.text[: _place(event, len(last.text))]
+            self.tokens[-1] = last._replace(text=before + _text(event))
         else:
             super().deliver(event)
         if event.state != self.state:
+            self.accepted |= event.state in (State.ACCEPTED, State.FINISHED)
             self.state = State(event.state)
-            self.accepted |= self.state in (State.ACCEPTED, State.FINISHED)
         self.news.replies[self] = None
         for waker in tuple(self.news.wakers):
             waker()
+
+
+def _place(event: _abi.Event, end: int) -> int:
+    """Where an event goes. That is noted in a field that a request does not use, for a repeat."""
+    if not event.sequence:
+        event.sequence = end + 1
+    return int(event.sequence) - 1
 
 
 def _top(event: _abi.Event) -> tuple[tuple[int, float], ...]:
@@ -134,8 +141,8 @@ class Request(Handle, Operation):
 
     def cancel(self) -> None:
         """Ends it on both nodes. Does nothing if it has ended."""
-        if not self.closed and not self._has_ended():
-            self._call("request_cancel")
+        if not self._has_ended():
+            self._call_unless_closed("request_cancel")
 
     # ---- Waiting ----
 
@@ -181,29 +188,33 @@ class Request(Handle, Operation):
     def _has_next(self) -> bool:
         return self._taken < len(self._reply.tokens) or self._has_ended()
 
+    def _is_spent(self) -> bool:
+        """Whether the stream is over. Raises if it is over and did not finish."""
+        outcome = self._reply.outcome  # Read first, since no token follows it.
+        if outcome is None or self._taken < len(self._reply.tokens):
+            return False
+        return outcome.check().finished
+
     def _next(self) -> Token | None:
         with self._queue.lock:
             if self._taken == len(self._reply.tokens):
-                self._end().check()
                 return None
             self._taken += 1
             return self._reply.tokens[self._taken - 1]
 
     def __iter__(self) -> Iterator[Token]:
         with self._cancelled_if_abandoned():
-            while True:
+            while not self._is_spent():
                 self._queue.wait(self._reply, self._has_next, None)
-                if (token := self._next()) is None:
-                    return
-                yield token
+                if (token := self._next()) is not None:
+                    yield token
 
     async def __aiter__(self) -> AsyncIterator[Token]:
         with self._cancelled_if_abandoned():
-            while True:
+            while not self._is_spent():
                 await self._queue.wait_async(self._reply, self._has_next)
-                if (token := self._next()) is None:
-                    return
-                yield token
+                if (token := self._next()) is not None:
+                    yield token
 
     # ---- Masks and logits ----
 

@@ -3,6 +3,7 @@
 import ctypes as c
 from array import array
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 from kvsafe import _abi
@@ -34,6 +35,7 @@ class Tables(NamedTuple):
     Attributes:
         pages: A page table for each row. A tensor of 32-bit integers is read in place.
         slots: The slot mapping, if the kernels use one. One of 64-bit integers is read in place.
+            It has one entry for each token of each row, so give any padding a row of its own.
     """
 
     pages: Table
@@ -60,10 +62,11 @@ class Rows:
         self.count = len(rows)
         self.arguments = self._words.buffer_info()[0], self.count, self._STRIDE
 
-        positions, tokens, pages = (self._words[column::5] for column in (2, 3, 4))
+        leases, positions, tokens, pages = (self._words[column::5] for column in (1, 2, 3, 4))
         self.token_count = sum(tokens)
-        self._longest = max(map(int.__add__, positions, tokens), default=0)
-        self._widest = max(pages, default=0)
+        # Padding reads no table.
+        self._longest = max(compress(map(int.__add__, positions, tokens), leases), default=0)
+        self._widest = max(compress(pages, leases), default=0)
 
     def width(self, group: Group) -> int:
         """How many entries of a table the library may read."""
@@ -83,10 +86,11 @@ def tables_struct(tables: Tables, rows: Rows, group: Group, keep: list[object]) 
     keep.append(pages)
     if tables.slots is not None:
         slots = vector(tables.slots, "a slot mapping", item_bytes=8)
-        if slots.length < rows.token_count:
+        if slots.length != rows.token_count:
             raise invalid(
-                f"the slot mapping has {slots.length} entries for {rows.token_count} tokens"
+                f"the slot mapping has {slots.length} entries for {rows.token_count} tokens; "
+                "padding counts as the tokens of a row with no lease"
             )
-        raw.slots = slots.value
+        raw.slots, raw.slot_count = slots.value, slots.length
         keep.append(slots)
     return raw

@@ -62,8 +62,7 @@ class Transfer(Handle, Operation):
 
     def cancel(self) -> None:
         """Ends it on both sides. Does nothing if it has ended."""
-        if not self.closed:
-            self._call("transfer_cancel")
+        self._call_unless_closed("transfer_cancel")
 
 
 class Offer(Transfer):
