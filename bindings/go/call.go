@@ -1,0 +1,193 @@
+package kvsafe
+
+// #cgo pkg-config: kvsafe
+// #include <kvsafe.h>
+// #include <stdlib.h>
+import "C"
+
+import (
+	"bytes"
+	"math"
+	"strings"
+	"time"
+	"unsafe"
+)
+
+// Version gives the library's version, such as "1.2.3".
+func Version() string { return C.GoString(C.kvsafe_version()) }
+
+// call is one call of the library, with whatever its arguments need until it has returned.
+type call struct {
+	err      *C.kvsafe_error
+	failed   bool
+	cleanups []func()
+}
+
+// refusal unwinds from an argument that cannot be converted, as far as do. So arguments can be
+// converted in place, and the library is never called with a bad one.
+type refusal struct{ err error }
+
+func refuse(code Code, format string, values ...any) {
+	panic(refusal{errorf(code, format, values...)})
+}
+
+// do runs body, which passes c.err to the library and returns its code.
+func do(body func(c *call) C.kvsafe_code) (err error) {
+	c := &call{err: sized[C.kvsafe_error](), failed: true}
+	defer func() {
+		for i := len(c.cleanups) - 1; i >= 0; i-- {
+			c.cleanups[i]()
+		}
+		if cause := recover(); cause != nil {
+			refused, ok := cause.(refusal)
+			if !ok {
+				panic(cause)
+			}
+			err = refused.err
+		}
+	}()
+	if body(c) != C.KVSAFE_OK {
+		return errorOf(c.err)
+	}
+	c.failed = false
+	return nil
+}
+
+// must is for a call that only prepares an argument.
+func (c *call) must(code C.kvsafe_code) {
+	if code != C.KVSAFE_OK {
+		panic(refusal{errorOf(c.err)})
+	}
+}
+
+func (c *call) afterwards(cleanup func()) { c.cleanups = append(c.cleanups, cleanup) }
+
+// bytes copies any bytes to C, with a NUL after them.
+func (c *call) bytes(text string) *C.char {
+	if text == "" {
+		return nil
+	}
+	copied := C.CString(text)
+	c.afterwards(func() { C.free(unsafe.Pointer(copied)) })
+	return copied
+}
+
+// string is for an argument that ends at its first NUL. Empty gives NULL.
+func (c *call) string(name, text string) *C.char {
+	if at := strings.IndexByte(text, 0); at >= 0 {
+		refuse(ErrInvalidArgument, "%s has a NUL at byte %d", name, at)
+	}
+	return c.bytes(text)
+}
+
+// message is for words that explain a failure, and so are never refused.
+func (c *call) message(text string) *C.char {
+	return c.bytes(strings.ReplaceAll(text, "\x00", "\uFFFD"))
+}
+
+// copyToC is for what a struct points to, which cgo does not let be Go's memory. Nil gives NULL.
+func copyToC[T any](c *call, values []T) *T {
+	if values == nil {
+		return nil
+	}
+	var one T
+	// Zeroed, since the write barrier reads the pointers that a copy overwrites.
+	block := C.calloc(C.size_t(len(values)+1), C.size_t(unsafe.Sizeof(one)))
+	if block == nil {
+		refuse(ErrOutOfMemory, "no memory to copy %d elements", len(values))
+	}
+	c.afterwards(func() { C.free(block) })
+	copy(unsafe.Slice((*T)(block), len(values)), values)
+	return (*T)(block)
+}
+
+// structsToC is copyToC for the header's structs. It sets each one's struct_size.
+func structsToC[T any](c *call, values ...T) *T {
+	for i := range values {
+		setSize(&values[i])
+	}
+	return copyToC(c, values)
+}
+
+// sized makes one of the header's structs, for the library to fill.
+func sized[T any]() *T { return setSize(new(T)) }
+
+func setSize[T any](raw *T) *T {
+	*(*C.size_t)(unsafe.Pointer(raw)) = C.size_t(unsafe.Sizeof(*raw))
+	return raw
+}
+
+// fill reads an output array into out, which grows from the guess until it is large enough.
+func fill[T any](out *[]T, guess int, read func(*T, C.size_t, *C.size_t) C.kvsafe_code) C.kvsafe_code {
+	for count := C.size_t(guess); ; {
+		buffer := make([]T, count)
+		code := read(first(buffer), count, &count)
+		if code == C.KVSAFE_OK {
+			*out = buffer[:count]
+		}
+		if code != C.KVSAFE_E_BUFFER_TOO_SMALL {
+			return code
+		}
+	}
+}
+
+func first[T any](values []T) *T {
+	if len(values) == 0 {
+		return nil
+	}
+	return &values[0]
+}
+
+func words(values []uint32) *C.uint32_t { return (*C.uint32_t)(first(values)) }
+
+func count[T any](values []T) C.size_t { return C.size_t(len(values)) }
+
+func u64[T int | int64](name string, value T) C.uint64_t {
+	if value < 0 {
+		refuse(ErrInvalidArgument, "%s is %d, but must not be negative", name, value)
+	}
+	return C.uint64_t(value)
+}
+
+func u32[T int | int64](name string, value T) C.uint32_t {
+	if u64(name, value) > math.MaxUint32 {
+		refuse(ErrInvalidArgument, "%s is %d, but must be less than 2^32", name, value)
+	}
+	return C.uint32_t(value)
+}
+
+func size(name string, value int) C.size_t { return C.size_t(u64(name, value)) }
+
+func flagIf(condition bool, flag C.uint32_t) C.uint32_t {
+	if condition {
+		return flag
+	}
+	return 0
+}
+
+func boolean(value bool) C.uint32_t { return flagIf(value, 1) }
+
+const longestTimeout = math.MaxUint32 * time.Millisecond
+
+// milliseconds rounds up, since zero would mean the default.
+func milliseconds(name string, duration time.Duration) C.uint32_t {
+	if duration < 0 || duration > longestTimeout {
+		refuse(ErrInvalidArgument, "%s is %v, but must be from 0 to %v", name, duration, longestTimeout)
+	}
+	return C.uint32_t((duration + time.Millisecond - 1) / time.Millisecond)
+}
+
+func asBytes(text []C.char) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(first(text))), len(text))
+}
+
+// goString copies a buffer as far as its first NUL.
+func goString(buffer []C.char) string {
+	text, _, _ := bytes.Cut(asBytes(buffer), []byte{0})
+	return string(text)
+}
+
+// elementAt indexes an array of the library's, whose structs may be longer than the header's.
+func elementAt[T any](array *T, index int, stride C.size_t) *T {
+	return (*T)(unsafe.Add(unsafe.Pointer(array), index*int(stride)))
+}

@@ -1,0 +1,3 @@
+module kvsafe.invalid/kvsafe
+
+go 1.19

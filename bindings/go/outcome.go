@@ -1,0 +1,104 @@
+package kvsafe
+
+// #include <kvsafe.h>
+import "C"
+
+import "time"
+
+// State is where an operation stands. Zero is not a state.
+type State uint32
+
+// An operation ends in one of the last four.
+const (
+	Pending   State = C.KVSAFE_STATE_PENDING
+	Accepted  State = C.KVSAFE_STATE_ACCEPTED
+	Rejected  State = C.KVSAFE_STATE_REJECTED // It never held a page.
+	Finished  State = C.KVSAFE_STATE_FINISHED // It is complete and verified.
+	Failed    State = C.KVSAFE_STATE_FAILED   // The tokens so far are exact, but there are no more.
+	Cancelled State = C.KVSAFE_STATE_CANCELLED
+)
+
+func (s State) String() string { return C.GoString(C.kvsafe_state_name(C.uint32_t(s))) }
+
+// Phase is something that a request spends time on.
+type Phase uint32
+
+// A request is in one phase at a time, and may return to one.
+const (
+	PhaseAdmission Phase = C.KVSAFE_PHASE_ADMISSION // Waiting for a prefill node to agree.
+	PhaseQueue     Phase = C.KVSAFE_PHASE_QUEUE     // Waiting for its first pages.
+	PhaseRestore   Phase = C.KVSAFE_PHASE_RESTORE   // Coming back from the offload tier.
+	PhaseHandoff   Phase = C.KVSAFE_PHASE_HANDOFF   // With a prefill node.
+	PhasePrefill   Phase = C.KVSAFE_PHASE_PREFILL   // This node is computing its prompt.
+	PhaseDecode    Phase = C.KVSAFE_PHASE_DECODE
+	PhasePreempted Phase = C.KVSAFE_PHASE_PREEMPTED // Waiting for pages again.
+	PhaseMask      Phase = C.KVSAFE_PHASE_MASK      // Waiting for the host's mask.
+)
+
+func (p Phase) String() string { return C.GoString(C.kvsafe_phase_name(C.uint32_t(p))) }
+
+// TraceID is a trace id of W3C Trace Context.
+type TraceID [C.KVSAFE_TRACE_SIZE]byte
+
+// Progress counts bytes for loading and transfers, and otherwise prompt tokens.
+type Progress struct{ Done, Total uint64 }
+
+// Outcome is how an operation ended. It always comes with an error, unless State is [Finished].
+type Outcome struct {
+	State     State
+	Reason    Code // For a request that finished, Stop or Length.
+	Message   string
+	Retryable bool
+
+	KVBytesVerified uint64 // KV that arrived and matched its checksums.
+	Transport       string // What carried it, such as "shm" or "tcp".
+
+	// Only requests have these.
+
+	CachedTokens    int // Prompt tokens that neither node had to compute.
+	StopString      int // Which of StopStrings finished it, counting from 1.
+	RequestID       uint64
+	TraceID         TraceID
+	Phases          [C.KVSAFE_PHASE_SIZE]time.Duration // By Phase. They add up to its whole time.
+	PreemptionCount int
+	RetryCount      int // How often it lost its prefill node, and asked another.
+}
+
+func (o *Outcome) err() error {
+	if o.State == Finished {
+		return nil
+	}
+	return &Error{Code: o.Reason, Message: o.Message, Retryable: o.Retryable, State: o.State}
+}
+
+func outcomeOf(event *C.kvsafe_event) Outcome {
+	outcome := Outcome{
+		State:           State(event.state),
+		Reason:          Code(event.reason),
+		Message:         goString(event.message[:]),
+		Retryable:       event.retryable != 0,
+		KVBytesVerified: uint64(event.kv_bytes_verified),
+		Transport:       goString(event.transport[:C.KVSAFE_NAME_SIZE]),
+		CachedTokens:    int(event.cached_tokens),
+		StopString:      int(event.stop_string),
+		RequestID:       uint64(event.request_id),
+		TraceID:         traceOf(event),
+		PreemptionCount: int(event.preemption_count),
+		RetryCount:      int(event.retry_count),
+	}
+	for phase, nanoseconds := range event.phase_ns {
+		outcome.Phases[phase] = time.Duration(nanoseconds)
+	}
+	return outcome
+}
+
+func traceOf(event *C.kvsafe_event) (trace TraceID) {
+	for i, value := range event.trace_id {
+		trace[i] = byte(value)
+	}
+	return trace
+}
+
+func progressOf(event *C.kvsafe_event) Progress {
+	return Progress{Done: uint64(event.progress), Total: uint64(event.progress_total)}
+}
