@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import kvsafe
+from kvsafe.serve._chat import ChatTemplate, find_template
+from kvsafe.serve._errors import SetupError
 from kvtools import harness
-from kvtools.chat import chat_prompt
 
 CONTEXT_TOKENS = 1024
 REPLY_TOKENS = 80
@@ -96,8 +97,9 @@ class Demo:
 
     def prompt_of(self, tenant: Tenant) -> tuple[str, list[int]]:
         """What the tenant says, and the prompt's tokens."""
-        if chat := chat_prompt(self.model, tenant.question):
-            return tenant.question, self.tokenizer.encode(chat, bare=True)
+        if source := find_template(self.model):
+            chat = ChatTemplate(source, self.model, self.tokenizer)
+            return tenant.question, chat.encode([{"role": "user", "content": tenant.question}])
         return tenant.opening + " ...", self.tokenizer.encode(tenant.opening)
 
     def answer(self, tenant: Tenant) -> tuple[int, bool]:
@@ -216,7 +218,7 @@ def main(arguments: list[str]) -> int:
     except FalseClaimError as error:
         print(f"demo: a bug in libkvsafe: it is not true that {error}", file=sys.stderr)
         return 1
-    except (kvsafe.Error, harness.HarnessError, OSError) as error:
+    except (kvsafe.Error, harness.HarnessError, SetupError, OSError) as error:
         print(f"demo: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

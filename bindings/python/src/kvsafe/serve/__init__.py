@@ -1,0 +1,1 @@
+"""`kvsafe-serve`, an OpenAI-compatible server. Its interface is the command, and not this code."""

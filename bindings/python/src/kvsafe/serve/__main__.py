@@ -1,0 +1,5 @@
+import sys
+
+from kvsafe.serve.cli import main
+
+sys.exit(main())
