@@ -229,7 +229,7 @@ class Plane(Struct):
         ("base", _address),
         *_each(_u64, "page_stride token_stride head_stride"),
         *_each(_u32, "dtype head_count head_size group"),
-        ("flags", _u64),
+        *_each(_u64, "flags size_bytes"),
     )
 
 
@@ -406,6 +406,8 @@ class PoolConfig(Struct):
         *_each(_u64, "context_tokens allow_short_pool"),
         ("device", _string),
         *_each(_u32, "host_picks_pages reserved_pages"),
+        ("end_queue", Id),
+        ("end_user_data", _u64),
     )
 
 

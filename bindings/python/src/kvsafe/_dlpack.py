@@ -72,6 +72,12 @@ class Borrowed:
     # A capsule that is never consumed stays the owner, and calls the deleter when it goes.
     capsule: object = field(repr=False)
 
+    @property
+    def size_bytes(self) -> int:
+        """From its first byte to its last, if its strides are positive."""
+        steps = zip(self.shape, self.strides, strict=True)
+        return sum((size - 1) * stride for size, stride in steps) + self.item_bytes
+
     def is_contiguous_from(self, axis: int) -> bool:
         return all(
             self.shape[at] == 1 or self.strides[at] == _packed(self.shape, at) * self.item_bytes

@@ -35,7 +35,7 @@ _DTYPES = {
 
 @dataclass(frozen=True, slots=True)
 class _Adopted:
-    """A plane's tensor, and how much of a layout it has room for."""
+    """A plane's tensor, and the pages that it has."""
 
     memory: Borrowed
     page_count: int
@@ -47,7 +47,7 @@ class Plane:
     """One tensor of the KV cache, such as a layer's keys, as in kvsafe_plane.
 
     `Plane.adopt` makes one from a tensor. Without a `base`, the pool allocates the memory. With a
-    bare `base`, keeping that memory alive and large enough is the caller's part.
+    bare `base`, give `size_bytes` too; keeping that memory alive is the caller's part.
     """
 
     dtype: DType
@@ -58,6 +58,7 @@ class Plane:
     opaque: bool = False
     elsewhere: bool = False
     base: int = 0
+    size_bytes: int = 0
     page_stride: int = 0
     token_stride: int = 0
     head_stride: int = 0
@@ -109,6 +110,7 @@ class Plane:
             group=group,
             opaque=bool(opaque_tokens),
             base=memory.address,
+            size_bytes=memory.size_bytes,
             page_stride=strides.get("page", 0),
             token_stride=strides.get("token", 0),
             head_stride=strides.get("head", 0),
@@ -196,10 +198,10 @@ def _resolve_group(layout: Layout, index: int, group: Group) -> Group:
     page_tokens = group.page_tokens or (1 if group.state else layout.page_tokens)
     for at, tensor in tensors.items():
         page_count, page_tokens = page_count or tensor.page_count, page_tokens or tensor.page_tokens
-        if tensor.page_count < page_count or tensor.page_tokens != page_tokens:
+        if tensor.page_tokens != page_tokens:
             raise invalid(
-                f"plane {at}'s tensor has {tensor.page_count} pages of {tensor.page_tokens} "
-                f"tokens, but its group has {page_count} pages of {page_tokens}"
+                f"plane {at}'s tensor has pages of {tensor.page_tokens} tokens, but its group's "
+                f"have {page_tokens}"
             )
     page_tokens = page_tokens or _DEFAULT_PAGE_TOKENS
     block_tokens = group.block_tokens or (1 if group.state else layout.block_tokens or page_tokens)
@@ -207,7 +209,7 @@ def _resolve_group(layout: Layout, index: int, group: Group) -> Group:
 
 
 def resolve(layout: Layout) -> Layout:
-    """Fills in every group, and checks that the tensors have room for it."""
+    """Fills in every group, from its tensors where it does not say."""
     if not layout.planes:
         raise invalid("a layout needs at least one plane")
     group_count = min(max(plane.group for plane in layout.planes) + 1, len(layout.planes))
@@ -235,6 +237,7 @@ def _plane_struct(plane: Plane) -> _abi.Plane:
     return struct(
         _abi.Plane,
         base=plane.base,
+        size_bytes=plane.size_bytes,
         page_stride=plane.page_stride,
         token_stride=plane.token_stride,
         head_stride=plane.head_stride,
@@ -247,6 +250,8 @@ def _plane_struct(plane: Plane) -> _abi.Plane:
 
 
 def _group_struct(group: Group) -> _abi.Group:
+    if group.state and group.page_tokens == group.block_tokens == 1:
+        group = replace(group, page_tokens=0, block_tokens=0)  # The library takes that as read.
     return struct(
         _abi.Group,
         page_count=group.page_count,
@@ -265,7 +270,7 @@ def layout_struct(layout: Layout) -> _abi.Layout:
         page_tokens=layout.page_tokens,
         block_tokens=layout.block_tokens,
         tensor_rank=layout.tensor_rank,
-        tensor_ranks=layout.tensor_ranks,
+        tensor_ranks=None if layout.tensor_ranks == 1 else layout.tensor_ranks,
         flags=layout.overlaid * _abi.LAYOUT_OVERLAID,
     )
     planes, groups = map(_plane_struct, layout.planes), map(_group_struct, layout.groups)

@@ -1,23 +1,32 @@
 """The lifetime of a pool's memory."""
 
-import ctypes as c
+import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from kvsafe import _abi
+from kvsafe._errors import Error
 from kvsafe._handle import Handle
 from kvsafe._layout import ITEM_BYTES, Group, Plane
+from kvsafe._native import create
+from kvsafe._operation import Operation, Tracker
+from kvsafe._queue import Queue
 
 _TYPESTRS = {_abi.DType.F32: "<f4", _abi.DType.F16: "<f2"}
 
 
-@dataclass(frozen=True)
-class Backing:
-    """A pool's device, and the planes that keep its tensors alive."""
+@dataclass(frozen=True, eq=False)
+class _Backing:
+    """The planes that keep a pool's tensors alive, and the end after which they may go."""
 
-    device: str
     planes: Sequence[Plane]
+    end: Operation
+
+
+# Of pools that are released, but that a device or a network card may still touch.
+_lingering: set[_Backing] = set()
 
 
 class Memory(Handle):
@@ -28,28 +37,28 @@ class Memory(Handle):
 
     _kind = "pool"
 
+    def __init__(self, config: _abi.PoolConfig, planes: Sequence[Plane]) -> None:
+        # A queue of its own, since the collector may release this while another is being read.
+        queue, tracker = Queue(), Tracker()
+        config.end_queue, config.end_user_data = queue.route(tracker)
+        backing = _Backing(planes, Operation(queue, tracker))
+        super().__init__(create("pool_create", config), backing)
+
     @classmethod
-    def _release(cls, handle: _abi.Id, keep: object) -> None:
+    def _release(cls, handle: _abi.Id, keep: Any) -> None:
+        _lingering.add(keep)
         super()._release(handle, keep)
-        if isinstance(keep, Backing):
-            synchronise(keep.device)
+        if keep.end.poll() is not None:
+            _lingering.remove(keep)
+            return
+        with suppress(RuntimeError):  # With no thread to be had, the tensors stay for good.
+            threading.Thread(target=_linger, args=(keep,), name="kvsafe", daemon=True).start()
 
 
-def synchronise(name: str) -> None:
-    """Waits for a GPU, whose queued work may still use tensors that are about to be freed."""
-    if name == "cpu":
-        return
-    ordinal = int(name.partition(":")[2] or 0)
-    driver, device, context = c.CDLL("libcuda.so.1"), c.c_int(), c.c_void_p()
-    # A driver that fails here has lost its context, and runs nothing more.
-    if driver.cuDeviceGet(c.byref(device), ordinal):
-        return
-    if driver.cuDevicePrimaryCtxRetain(c.byref(context), device):
-        return
-    if not driver.cuCtxPushCurrent_v2(context):
-        driver.cuCtxSynchronize()
-        driver.cuCtxPopCurrent_v2(c.byref(context))
-    driver.cuDevicePrimaryCtxRelease_v2(device)
+def _linger(backing: _Backing) -> None:
+    with suppress(Error):  # The interpreter is exiting, and has released the queue.
+        backing.end.wait()
+        _lingering.remove(backing)
 
 
 class View:

@@ -107,8 +107,6 @@ class Node(Handle):
     def close(self) -> None:
         super().close()
         if self._inbox is not None:
-            while self._queue.dispatch():
-                pass
             self._inbox.closed = True
             self._queue.wake(self._inbox)
 

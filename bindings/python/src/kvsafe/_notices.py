@@ -84,13 +84,16 @@ class NodeEvents:
         with self._queue.lock:
             return self._inbox.events.popleft() if self._inbox.events else None
 
+    def _is_spent(self) -> bool:
+        return self._inbox.closed and not self._queue.dispatch() and not self._inbox.events
+
     def __iter__(self) -> Iterator[NodeEvent]:
-        while self._inbox.events or not self._inbox.closed:
+        while not self._is_spent():
             self._queue.wait(self._inbox, self._has_next, None)
             yield from iter(self._next, None)
 
     async def __aiter__(self) -> AsyncIterator[NodeEvent]:
-        while self._inbox.events or not self._inbox.closed:
+        while not self._is_spent():
             await self._queue.wait_async(self._inbox, self._has_next)
             for event in iter(self._next, None):
                 yield event

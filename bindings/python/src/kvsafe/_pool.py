@@ -11,7 +11,7 @@ from kvsafe._handle import Closeable
 from kvsafe._integers import Integers, words
 from kvsafe._layout import Layout, device_of, layout_struct, resolve, without_tensors
 from kvsafe._lease import Lease
-from kvsafe._memory import Backing, Memory, View
+from kvsafe._memory import Memory, View
 from kvsafe._native import Stream, call, create, stream_address, struct, structs
 from kvsafe._pins import WritePin
 from kvsafe._queue import Queue
@@ -24,7 +24,7 @@ class Pool(Closeable):
     """Guards a KV cache. The arguments are those of kvsafe_pool_config.
 
     Its tensors are let go once it is closed, and so are its leases, pins, seals, batches,
-    endpoints and transfers, in any order.
+    endpoints and transfers, in any order, and their work on a device is over.
 
     Args:
         model_id: Names the model and its weights. Peers must match.
@@ -67,9 +67,7 @@ class Pool(Closeable):
             reserved_pages=reserved_pages,
         )
         self._queue = Queue()
-        self._memory: Memory | None = Memory(
-            create("pool_create", config), Backing(self.device, layout.planes)
-        )
+        self._memory: Memory | None = Memory(config, layout.planes)
 
     @property
     def closed(self) -> bool:

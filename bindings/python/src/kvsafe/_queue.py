@@ -16,6 +16,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from kvsafe import _abi
+from kvsafe._abi import Code
+from kvsafe._errors import Error
 from kvsafe._handle import Handle
 from kvsafe._native import create, structs
 
@@ -61,6 +63,7 @@ class Queue(Handle):
         self._buffer = structs(_abi.Event, [_abi.Event()] * _BATCH_EVENTS)
         self._polled = c.c_size_t()
         self._delivered = 0
+        self._draining = False
 
     def route(self, mailbox: Mailbox) -> tuple[_abi.Id, int]:
         """The queue and the `user_data` with which to start an operation."""
@@ -74,11 +77,20 @@ class Queue(Handle):
     def dispatch(self) -> bool:
         """Delivers events without blocking, each token whole. Returns whether more may wait."""
         with self.lock:
+            if self._draining:
+                # A nested poll would overwrite the event that is on its way to a mailbox.
+                raise Error(
+                    Code.INVALID_STATE,
+                    "a signal handler or a finalizer has interrupted a poll, so it cannot poll",
+                )
             try:
+                self._draining = True
                 return self._drain()
             except KeyboardInterrupt:
                 self._drain()  # The descriptor would wake nobody for those already polled.
                 raise
+            finally:
+                self._draining = False
 
     def _drain(self) -> bool:
         self._deliver()  # An interruption may have left some behind.

@@ -15,7 +15,6 @@ from kvsafe._abi import Code
 from kvsafe._dlpack import Tensor
 from kvsafe._errors import invalid
 from kvsafe._layout import Layout, layout_struct, resolve
-from kvsafe._memory import synchronise
 from kvsafe._native import call, string, struct
 
 
@@ -71,7 +70,7 @@ def runner_struct(runner: Runner, device: str) -> _abi.Runner:
             # The exception's text may quote a prompt, so it goes to the host's log alone.
             failure = f"the runner raised {type(error).__name__}"
             logging.getLogger("kvsafe").exception("the runner failed a step")
-            synchronise(device)
+            _synchronise(device)
         finally:
             call("step_complete", step.contents.id, string(failure))
 
@@ -90,6 +89,23 @@ def runner_struct(runner: Runner, device: str) -> _abi.Runner:
         stop_token_count=len(runner.stop_tokens),
         submit=_abi.RunnerSubmit(submit),
     )
+
+
+def _synchronise(name: str) -> None:
+    """Waits for a GPU, on which a step that raised may have left kernels running."""
+    if name == "cpu":
+        return
+    ordinal = int(name.partition(":")[2] or 0)
+    driver, device, context = c.CDLL("libcuda.so.1"), c.c_int(), c.c_void_p()
+    # A driver that fails here has lost its context, and runs nothing more.
+    if driver.cuDeviceGet(c.byref(device), ordinal):
+        return
+    if driver.cuDevicePrimaryCtxRetain(c.byref(context), device):
+        return
+    if not driver.cuCtxPushCurrent_v2(context):
+        driver.cuCtxSynchronize()
+        driver.cuCtxPopCurrent_v2(c.byref(context))
+    driver.cuDevicePrimaryCtxRelease_v2(device)
 
 
 def _copy(pointer: Any, count: int) -> "array[int]":

@@ -1,0 +1,59 @@
+"""The wheel holds the library, and the package can also do without that copy."""
+
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+import kvsafe
+from kvtools.harness import BUILD, LIBRARY, ROOT
+
+# With -S there are no site-packages, so this also shows that the package needs no other.
+WHICH_LIBRARY = ("-S", "-c", "import kvsafe; print(kvsafe.version(), kvsafe.library_path())")
+
+
+def unpacked_wheel(folder, setting):
+    pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-index", "--no-build-isolation"]
+    options = ["--config-settings", setting, "--wheel-dir", folder]
+    subprocess.run([*pip, *options, ROOT / "bindings/python"], check=True)
+    (wheel,) = folder.glob(f"kvsafe-{kvsafe.version()}-py3-none-*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def bundled(tmp_path_factory):
+    return unpacked_wheel(tmp_path_factory.mktemp("wheel"), f"cmake.define.KVSAFE_PREBUILT={BUILD}")
+
+
+def test_the_wheel_holds_the_library_its_modules_and_its_types(bundled, python):
+    def libraries(folder):
+        return {path.relative_to(folder) for path in folder.glob("kvsafe-*/*.so")}
+
+    assert libraries(bundled / "kvsafe/lib") == libraries(LIBRARY.parent) != set()
+    assert (bundled / "kvsafe/py.typed").exists()
+    output = python(*WHICH_LIBRARY, PYTHONPATH=str(bundled), KVSAFE_LIBRARY="")
+    assert output == f"{kvsafe.version()} {bundled}/kvsafe/lib/libkvsafe.so.1\n"
+
+
+def test_the_variable_overrides_the_wheels_library_and_never_falls_back(bundled, python):
+    output = python(*WHICH_LIBRARY, PYTHONPATH=str(bundled), KVSAFE_LIBRARY=str(LIBRARY))
+    assert output.split()[1] == str(LIBRARY)
+    with pytest.raises(AssertionError, match=r"cannot load libkvsafe: /no/such\.so"):
+        python(*WHICH_LIBRARY, PYTHONPATH=str(bundled), KVSAFE_LIBRARY="/no/such.so")
+
+
+def test_a_wheel_without_the_library_finds_an_installed_one(tmp_path, python):
+    wheel, prefix = unpacked_wheel(tmp_path / "wheel", "wheel.cmake=false"), tmp_path / "prefix"
+    assert not (wheel / "kvsafe/lib").exists()
+    install = ["cmake", "--install", BUILD, "--prefix", prefix]
+    subprocess.run(install, check=True, capture_output=True)
+    (description,) = prefix.rglob("kvsafe.pc")
+
+    common = {"PYTHONPATH": str(wheel), "KVSAFE_LIBRARY": ""}
+    by_loader = python(*WHICH_LIBRARY, **common, LD_LIBRARY_PATH=str(description.parents[1]))
+    assert by_loader.split() == [kvsafe.version(), "libkvsafe.so.1"]
+    by_pkg_config = python(*WHICH_LIBRARY, **common, PKG_CONFIG_PATH=str(description.parent))
+    assert by_pkg_config.split()[0] == kvsafe.version()
