@@ -164,7 +164,7 @@ enum {
   KVSAFE_EVENT_ACCEPTED = 1, /**< Both nodes have admitted the request. */
   KVSAFE_EVENT_PROGRESS = 2, /**< `progress` of `progress_total` is ready. */
   KVSAFE_EVENT_TOKEN = 3,    /**< `token`, `logprob`, `text` and the `top_` fields. */
-  KVSAFE_EVENT_TEXT = 4,     /**< More `text`, which did not fit its token's event. */
+  KVSAFE_EVENT_TEXT = 4,     /**< More `text` of a token, queued at once and just after it. */
   KVSAFE_EVENT_END = 5,      /**< The end `state`, with `reason`, `message` and the totals. */
 
   /* These are a node's own, and go to its `event_queue`. Their `state` is zero. */
@@ -345,14 +345,27 @@ typedef struct kvsafe_network_config {
 } kvsafe_network_config;
 
 /** Element types. The KV layer only needs their sizes, and that both peers name the same one. */
-enum { KVSAFE_DTYPE_F32 = 1, KVSAFE_DTYPE_F16 = 2, KVSAFE_DTYPE_BF16 = 3, KVSAFE_DTYPE_U8 = 4 };
+enum {
+  KVSAFE_DTYPE_F32 = 1,
+  KVSAFE_DTYPE_F16 = 2,
+  KVSAFE_DTYPE_BF16 = 3,
+  KVSAFE_DTYPE_U8 = 4, /**< Also for any packed format, such as FP8 with its scales inline. */
+  KVSAFE_DTYPE_F8_E4M3 = 5,
+  KVSAFE_DTYPE_F8_E5M2 = 6
+};
 
 enum {
   /**
-   * A page's bytes are contiguous, in an order that only the kernels know. A partly written page
-   * is zeroed first, and moves whole. Token and head strides are ignored.
+   * A page's bytes are contiguous, head after head, and within a head in an order that only the
+   * kernels know. A partly written page is zeroed first, and moves whole. Token and head strides
+   * are ignored.
    */
-  KVSAFE_PLANE_OPAQUE = 1
+  KVSAFE_PLANE_OPAQUE = 1,
+  /**
+   * Another pipeline stage holds it, so it has no base or strides. Every stage lists all of the
+   * model's planes, and holds one run of each group's, or none.
+   */
+  KVSAFE_PLANE_ELSEWHERE = 2
 };
 
 /**
@@ -364,17 +377,60 @@ typedef struct kvsafe_plane {
   void* base;            /**< Memory to adopt. NULL in every plane: the pool allocates. */
   uint64_t page_stride;  /**< Bytes. Default: the size of a page. */
   uint64_t token_stride; /**< Bytes. Default: `head_size` elements. */
-  uint64_t head_stride;  /**< Bytes. Default: `page_tokens` times `head_size` elements. */
+  uint64_t head_stride;  /**< Bytes. Default: `head_size` elements for each slot of a page. */
   uint32_t dtype;        /**< Required: KVSAFE_DTYPE_*. */
-  uint32_t head_count;   /**< Default 1. */
+  uint32_t head_count;   /**< Those that this rank holds. Default 1. */
   uint32_t head_size;    /**< Required: elements. */
   uint32_t group;        /**< Planes of a group share a page table. List group 0 first, then 1. */
   uint64_t flags;        /**< KVSAFE_PLANE_*. */
+  /**
+   * The bytes at `base` that the host has; a plane that would reach further is refused. Default:
+   * enough. From the library, it is how far the plane reaches.
+   */
+  uint64_t size_bytes;
 } kvsafe_plane;
 
+enum {
+  /**
+   * A request has one page, with one slot, which every step rewrites: a recurrent layer's state.
+   * Positions `[0, n)` of it are the state after `n` tokens. It is never shared or truncated.
+   */
+  KVSAFE_GROUP_STATE = 1
+};
+
+/** The planes that share a page table. */
+typedef struct kvsafe_group {
+  size_t struct_size;
+  uint64_t page_count; /**< Default: the layout's. */
+  /**
+   * A token attends to this many positions, its own included, and the pages behind them can be
+   * given up. Default: all. Only for a pool whose host picks the pages.
+   */
+  uint64_t window_tokens;
+  uint32_t page_tokens;  /**< Default: the layout's. */
+  uint32_t block_tokens; /**< Default: the layout's if that is set, or else `page_tokens`. */
+  /**
+   * The model's heads in these planes form so many equal *shards*, each with its own checksums; at
+   * most 256, and the same on every node. Every `tensor_ranks` in use must divide it, or be a
+   * multiple of it: the number of KV heads always serves. Default 1: every rank holds all of them,
+   * as with MLA.
+   */
+  uint32_t shard_count;
+  uint32_t flags; /**< KVSAFE_GROUP_*. */
+} kvsafe_group;
+
+enum {
+  /**
+   * The groups lie in the same memory and share one set of page numbers, so that a page serves one
+   * of them at a time. Only for a pool whose host picks the pages.
+   */
+  KVSAFE_LAYOUT_OVERLAID = 1
+};
+
 /**
- * The shape of a pool. Peers may differ in strides and `page_count`, and in `page_tokens` too if
- * they set the same `block_tokens`. Adopted planes lie apart, or interleave with equal strides.
+ * The shape of a pool. Peers may differ in strides, `page_count`, ranks and pipeline stage, and in
+ * `page_tokens` too if they set the same `block_tokens`. Adopted planes lie apart, or interleave
+ * with equal strides. A runner's layout has no `groups`, ranks, flags or planes elsewhere.
  */
 typedef struct kvsafe_layout {
   size_t struct_size;
@@ -384,10 +440,21 @@ typedef struct kvsafe_layout {
   uint64_t page_count;  /**< Pages in each group; less than 2^31. */
   uint32_t page_tokens; /**< Slots in a page. Default 16; at most 65,536. */
   /**
-   * Positions under one checksum: a divisor of `page_tokens`, and by default equal to it. One
-   * plane's block holds at most 8 MiB.
+   * Positions under one checksum: a divisor of `page_tokens`, and by default equal to it. A block
+   * of one shard of one plane holds at most 8 MiB.
    */
   uint32_t block_tokens;
+
+  const kvsafe_group* groups; /**< Optional. One for each group that the planes name. */
+  size_t group_count;
+  size_t group_stride; /**< `sizeof(kvsafe_group)`. */
+  /**
+   * This pool's place in tensor parallelism. The ranks hold equal runs of each group's shards, in
+   * order. Where they outnumber the shards, neighbouring ranks hold copies of one.
+   */
+  uint32_t tensor_rank;
+  uint32_t tensor_ranks; /**< Default 1; at most 256. */
+  uint64_t flags;        /**< KVSAFE_LAYOUT_*. */
 } kvsafe_layout;
 
 /** Gauges and totals of a node, a pool or an endpoint. Those that do not apply are zero. */
@@ -667,6 +734,9 @@ typedef struct kvsafe_plan {
  * Otherwise it gives what fits in that memory: with `concurrency` 0, the most requests of the
  * context; or else the longest context, up to the configured one, for that many requests. Gives
  * KVSAFE_E_POOL_TOO_SMALL if nothing fits.
+ *
+ * For GLM-5, which no built-in runner computes, it sizes one rank's pool alone, and `weight_bytes`
+ * is 0. Then `kv_dtype` may also be KVSAFE_DTYPE_F8_E4M3, with its scales.
  */
 KVSAFE_API kvsafe_code kvsafe_node_plan(const kvsafe_node_config* config, uint64_t concurrency,
                                         uint64_t memory_bytes, kvsafe_plan* plan,
@@ -962,6 +1032,19 @@ typedef struct kvsafe_pool_config {
   uint64_t allow_short_pool;
   /** "cpu", the default, or "cuda:N". A GPU must be able to reach all memory that is adopted. */
   const char* device;
+  /**
+   * 1: the host's own allocator picks page numbers, and the pool keeps the ledger. The layout must
+   * adopt memory.
+   */
+  uint32_t host_picks_pages;
+  /** With that, so many first pages of each group are the host's padding, and no lease's. */
+  uint32_t reserved_pages;
+  /**
+   * Optional. Makes the pool an operation, which ends as FINISHED once it is gone: nothing of the
+   * library's, on any thread or device, will touch its memory again.
+   */
+  kvsafe_queue end_queue;
+  uint64_t end_user_data;
 } kvsafe_pool_config;
 
 /**
@@ -981,22 +1064,51 @@ KVSAFE_API kvsafe_code kvsafe_pool_get_stats(kvsafe_pool pool, kvsafe_stats* sta
                                              kvsafe_error* error);
 
 /**
- * Releases a pool. Its memory stays in use until its leases, pins, seals, batches, endpoints and
- * transfers are released too, and a GPU has been synchronised; only then free what it adopted.
+ * Releases a pool. It goes once its leases, pins, seals, batches, endpoints and transfers are
+ * released too, and their work is over. Free what it adopted only after its `end_queue` says so.
  */
 KVSAFE_API kvsafe_code kvsafe_pool_release(kvsafe_pool pool, kvsafe_error* error);
 
 /**
- * Admits a prompt and claims pages for all of it, or for none. The scope and tokens are the
- * request's identity: KV verifies only in a lease that was claimed with the same ones.
+ * Admits a prompt, and claims pages for all of it or for none; where the host picks the pages, it
+ * starts with none. The scope and tokens are the request's identity: KV verifies only in a lease
+ * that was claimed with the same ones.
  */
 KVSAFE_API kvsafe_code kvsafe_lease_claim(kvsafe_pool pool, kvsafe_scope scope,
                                           const uint32_t* tokens, size_t token_count,
                                           kvsafe_lease* lease, kvsafe_error* error);
 
-/** Claims pages until the lease holds `position_count` positions, up to the pool's context. */
+enum {
+  /** Write a pattern to every position, on `stream`: this is the source. */
+  KVSAFE_PROBE_FILL = 1
+};
+
+/**
+ * For a preflight: claims a made-up prompt of `token_count` tokens (0: the advertised context), on
+ * free pages that the pool picks, even where the host otherwise does. Do so on both sides before
+ * they take traffic, and move it as a request's KV would be moved. `flags` are KVSAFE_PROBE_*.
+ */
+KVSAFE_API kvsafe_code kvsafe_lease_claim_probe(kvsafe_pool pool, uint64_t token_count,
+                                                uint32_t flags, void* stream, kvsafe_lease* lease,
+                                                kvsafe_error* error);
+
+/**
+ * Claims pages until the lease holds `position_count` positions, up to the pool's context. Not for
+ * a pool whose host picks the pages.
+ */
 KVSAFE_API kvsafe_code kvsafe_lease_grow(kvsafe_lease lease, uint64_t position_count,
                                          kvsafe_error* error);
+
+/**
+ * Makes the positions from `position_count` on unwritten again, as for rejected speculative tokens.
+ * Their pages stay. Gives KVSAFE_E_INVALID_STATE if any is shared, given up, part of a state, or
+ * still under a seal or a pin that writes.
+ */
+KVSAFE_API kvsafe_code kvsafe_lease_truncate(kvsafe_lease lease, uint64_t position_count,
+                                             kvsafe_error* error);
+
+/** A table's entry for a page behind a window, which the lease does not hold. */
+#define KVSAFE_NO_PAGE UINT32_MAX
 
 /** Copies a group's page table. */
 KVSAFE_API kvsafe_code kvsafe_lease_get_pages(kvsafe_lease lease, uint32_t group, uint32_t* pages,
@@ -1005,13 +1117,78 @@ KVSAFE_API kvsafe_code kvsafe_lease_get_pages(kvsafe_lease lease, uint32_t group
 /**
  * Checks the page table that a kernel is about to use. Gives KVSAFE_E_OWNERSHIP unless every page
  * is tagged as this lease's, at that place, and the first `position_count` positions are readable.
+ * Entries that are wholly behind the window of the next position are ignored.
  */
 KVSAFE_API kvsafe_code kvsafe_lease_check(kvsafe_lease lease, uint32_t group, const uint32_t* pages,
                                           size_t page_count, uint64_t position_count,
                                           kvsafe_error* error);
 
+/**
+ * Counts what can still touch a lease's pages: pins, seals, reads of theirs, and work on a device.
+ * At zero, releasing the lease frees its pages at once. A transfer's end event can come sooner.
+ */
+KVSAFE_API kvsafe_code kvsafe_lease_get_pin_count(kvsafe_lease lease, uint64_t* count,
+                                                  kvsafe_error* error);
+
 /** Ends a lease. Its pages are quarantined until its pins, seals and pulls are gone. */
 KVSAFE_API kvsafe_code kvsafe_lease_release(kvsafe_lease lease, kvsafe_error* error);
+
+/* ---- KV layer: pages that the host picks ----------------------------------------------------- */
+
+/*
+ * These are for a pool with `host_picks_pages`. Each changes one group's table, wholly or not at
+ * all. A free page remembers what it held until it is next added to a lease.
+ */
+
+enum {
+  /**
+   * A transfer is about to fill these pages, so do not zero them now. They are zeroed if it fails,
+   * or if a kernel is the first to write them.
+   */
+  KVSAFE_PAGES_INCOMING = 1
+};
+
+/**
+ * Appends free pages to a table, and on `stream` zeroes those that last served another scope, or
+ * a scope with no tenant. In a group with a window, a table may start with KVSAFE_NO_PAGE. `flags`
+ * are KVSAFE_PAGES_*.
+ *
+ * Gives KVSAFE_E_OWNERSHIP for a page that a lease holds, or that is reserved. For one that has
+ * been given up but is still pinned it gives KVSAFE_E_POOL_FULL, which may pass.
+ */
+KVSAFE_API kvsafe_code kvsafe_lease_add_pages(kvsafe_lease lease, uint32_t group,
+                                              const uint32_t* pages, size_t count, uint32_t flags,
+                                              void* stream, kvsafe_error* error);
+
+/**
+ * For a prefix-cache hit: makes these full pages the first entries of a table, to be read only.
+ * Each may be another lease's, or free and not yet reused. An entry that the lease already has is
+ * left alone if it is the same page, and is otherwise given up. In a group with a window, the
+ * first may be KVSAFE_NO_PAGE.
+ *
+ * Gives KVSAFE_E_OWNERSHIP unless each was claimed for that place, in the same scope, which has a
+ * tenant, and with the same tokens from position 0 to its end. A page whose writer has yet to fill
+ * it can be shared, but passes no check until then.
+ */
+KVSAFE_API kvsafe_code kvsafe_lease_share_pages(kvsafe_lease lease, uint32_t group,
+                                                const uint32_t* pages, size_t count,
+                                                kvsafe_error* error);
+
+/**
+ * Gives up the entries of a table before `first_page`, which are behind the group's window, and
+ * those from `end_page` on, which are unwritten. SIZE_MAX keeps the end. A page stays quarantined
+ * until the pins and seals that could touch it are gone.
+ */
+KVSAFE_API kvsafe_code kvsafe_lease_trim_pages(kvsafe_lease lease, uint32_t group,
+                                               size_t first_page, size_t end_page,
+                                               kvsafe_error* error);
+
+/**
+ * Appends tokens of the reply, once they are final. Only with them can the pages that hold the
+ * reply be shared later.
+ */
+KVSAFE_API kvsafe_code kvsafe_lease_add_tokens(kvsafe_lease lease, const uint32_t* tokens,
+                                               size_t token_count, kvsafe_error* error);
 
 /* ---- KV layer: pins and seals ---------------------------------------------------------------- */
 
@@ -1026,13 +1203,19 @@ KVSAFE_API kvsafe_code kvsafe_lease_release(kvsafe_lease lease, kvsafe_error* er
  * Host memory has no streams: pass NULL, and the work is done on the calling thread.
  */
 
-/** Some positions of some planes. Where a region is asked for, NULL means all of the prompt. */
+/**
+ * Some positions of some shards of some planes, each numbered as in the whole model. Where a region
+ * is asked for, NULL means all that the pool holds of the prompt. It can span groups only if they
+ * are alike in their pages, blocks and shards.
+ */
 typedef struct kvsafe_region {
   size_t struct_size;
   uint64_t first_position;
   uint64_t position_count; /**< Default: to the end of the prompt. */
   uint32_t first_plane;
-  uint32_t plane_count; /**< Default: to the last plane. */
+  uint32_t plane_count; /**< Default: those that the pool holds, from `first_plane` on. */
+  uint32_t first_shard;
+  uint32_t shard_count; /**< Default: those that the pool holds, from `first_shard` on. */
 } kvsafe_region;
 
 /** Keeps a lease's pages from reuse while something reads them. */
@@ -1040,45 +1223,110 @@ KVSAFE_API kvsafe_code kvsafe_pin_read(kvsafe_lease lease, void* stream, kvsafe_
                                        kvsafe_error* error);
 
 /**
- * Reserves unwritten slots for one writer, such as a kernel or the host's own transport. The
- * region starts a page, or follows a written slot. A page that it starts but does not fill is
- * zeroed first.
+ * Reserves unwritten slots for a kernel. The region starts a page, or follows a written slot. A
+ * page that it starts but does not fill is zeroed first.
  */
 KVSAFE_API kvsafe_code kvsafe_pin_write(kvsafe_lease lease, const kvsafe_region* region,
                                         void* stream, kvsafe_pin* pin, kvsafe_error* error);
 
-/**
- * Declares that a kernel has finished writing a pin's slots, or is on the pin's stream. They become
- * readable and can no longer be written; the lease's seals and batches wait for that kernel.
- * Releases the pin.
- */
-KVSAFE_API kvsafe_code kvsafe_pin_commit(kvsafe_pin pin, kvsafe_error* error);
+/** One request in a step. */
+typedef struct kvsafe_batch_row {
+  size_t struct_size;
+  kvsafe_lease lease;      /**< Zero for a row of padding, which only kvsafe_pin_step() takes. */
+  uint64_t position_count; /**< Those that must be readable already. */
+  uint64_t token_count;    /**< The step writes so many positions after those. */
+  /** The entries of each table that a kernel may use. Default: those that hold all of these. */
+  uint64_t page_count;
+} kvsafe_batch_row;
+
+/** What a step's kernels are given for one group. Both arrays are in host memory. */
+typedef struct kvsafe_step_tables {
+  size_t struct_size;
+  const uint32_t* pages; /**< A table for each row. */
+  size_t row_stride;     /**< Entries from one table to the next. */
+  /**
+   * The slot mapping: where each token is written, row after row, as its page times `page_tokens`
+   * plus its slot. Padding goes to a negative slot or a reserved page. NULL if the kernels take it
+   * from the tables, as they do for a state.
+   */
+  const int64_t* slots;
+  size_t slot_count; /**< With `slots`, the sum of the rows' `token_count`. */
+} kvsafe_step_tables;
 
 /**
- * Checks what the host's own transport wrote under a pin against the sender's manifest, on the
- * pin's stream, and releases the pin. The slots become readable only if the operation ends as
- * FINISHED.
+ * Guards one step of 1 to 65,536 rows, with one `tables` for each group. It checks every table as
+ * kvsafe_lease_check() does, and that each token goes to its own lease's next slot. A row may read
+ * shared pages that another row writes, since each layer writes before it attends. Then it pins the
+ * leases and reserves the slots, as kvsafe_pin_read() and kvsafe_pin_write() do.
+ *
+ * If any row is wrong, the call fails with the first one's error and pins nothing. `verdicts`,
+ * which may be NULL, then has a code for each row: end the requests whose code is not KVSAFE_OK,
+ * and call again without them.
+ */
+KVSAFE_API kvsafe_code kvsafe_pin_step(kvsafe_pool pool, const kvsafe_batch_row* rows,
+                                       size_t row_count, size_t row_stride,
+                                       const kvsafe_step_tables* tables, size_t group_count,
+                                       size_t tables_stride, void* stream, kvsafe_code* verdicts,
+                                       kvsafe_pin* pin, kvsafe_error* error);
+
+/**
+ * Declares that the kernels have written a write pin's or a step's slots in some planes, or are on
+ * the pin's stream. Those can then be sealed, and move while later layers are computed.
+ */
+KVSAFE_API kvsafe_code kvsafe_pin_advance(kvsafe_pin pin, uint32_t first_plane,
+                                          uint32_t plane_count, kvsafe_error* error);
+
+/**
+ * Reserves unwritten slots, as kvsafe_pin_write() does, for KV from other nodes: from the host's
+ * own transport, or from several ranks. The region starts a block. The host's transport starts
+ * after `stream`, and the pin is held until it reports completion or a fence; a timeout is neither.
+ */
+KVSAFE_API kvsafe_code kvsafe_pin_receive(kvsafe_lease lease, const kvsafe_region* region,
+                                          void* stream, kvsafe_pin* pin, kvsafe_error* error);
+
+/**
+ * Checks what the host's own transport has finished writing under a receive pin against a sender's
+ * manifest, on the pin's stream. Blocks of the manifest that lie outside the pin are ignored. It
+ * fails if a block has already arrived, and any failure spoils the pin.
  */
 KVSAFE_API kvsafe_code kvsafe_pin_verify(kvsafe_pin pin, const void* manifest, size_t manifest_size,
                                          kvsafe_queue queue, uint64_t user_data,
                                          kvsafe_error* error);
 
 /**
- * Releases a pin, once nothing can use its pages. A write pin's slots stay unreadable; if it began
- * inside a page, the next write there must reach at least as far.
+ * This rank's verdict on a receive pin: KVSAFE_OK if every block has arrived exactly once and been
+ * verified, or else why not. Commit on all ranks if all say so, and otherwise release on all.
+ */
+KVSAFE_API kvsafe_code kvsafe_pin_get_verdict(kvsafe_pin pin, kvsafe_error* error);
+
+/**
+ * Makes a pin's slots readable, so that they can no longer be written, and releases it.
+ *
+ * For a write pin or a step, it declares that the kernels have finished, or are on the pin's
+ * stream; the lease's seals and batches wait for them. For a receive pin it fails, and leaves the
+ * pin, unless kvsafe_pin_get_verdict() would pass.
+ */
+KVSAFE_API kvsafe_code kvsafe_pin_commit(kvsafe_pin pin, kvsafe_error* error);
+
+/**
+ * Releases a pin, once nothing of the host's can use its pages. Its slots stay unreadable; if they
+ * began inside a page, the next write there must reach at least as far, and a state is lost.
  */
 KVSAFE_API kvsafe_code kvsafe_pin_release(kvsafe_pin pin, kvsafe_error* error);
 
 /**
  * Checksums written slots of the prompt, and pins them until the seal is released. The region
  * starts a block. The seal can be used once the operation has ended as FINISHED; for host memory,
- * that is before this returns.
+ * that is before this returns. No step can change a state, or an opaque page, while it is sealed.
  */
 KVSAFE_API kvsafe_code kvsafe_seal_create(kvsafe_lease lease, const kvsafe_region* region,
                                           void* stream, kvsafe_queue queue, uint64_t user_data,
                                           kvsafe_seal* seal, kvsafe_error* error);
 
-/** Copies a seal's manifest, for kvsafe_pin_verify() on the other side. */
+/**
+ * Copies a seal's manifest, for kvsafe_pin_verify() on the other side. Keep the seal until the
+ * host's transport has stopped reading.
+ */
 KVSAFE_API kvsafe_code kvsafe_seal_get_manifest(kvsafe_seal seal, void* manifest, size_t capacity,
                                                 size_t* size, kvsafe_error* error);
 
@@ -1093,18 +1341,10 @@ KVSAFE_API kvsafe_code kvsafe_seal_release(kvsafe_seal seal, kvsafe_error* error
  * it. Emit no token of that step until its verdict is known.
  */
 
-/** One request in a round. */
-typedef struct kvsafe_batch_row {
-  size_t struct_size;
-  kvsafe_lease lease;
-  uint64_t position_count; /**< Those that must be readable already. */
-  /** The entries of its table that a kernel may use. Default: those that hold `position_count`. */
-  uint64_t page_count;
-} kvsafe_batch_row;
-
 /**
  * Makes a batch of 1 to 65,536 rows, for a pool on a GPU. Blocks while it sets up. A pool's batches
- * share one page of zeros, so it needs one more than its context does.
+ * share one page of zeros, so it needs one more than its context does. Where the host picks the
+ * pages, that is the last reserved one.
  */
 KVSAFE_API kvsafe_code kvsafe_batch_create(kvsafe_pool pool, size_t max_rows, kvsafe_batch* batch,
                                            kvsafe_error* error);
@@ -1182,11 +1422,43 @@ KVSAFE_API kvsafe_code kvsafe_endpoint_release(kvsafe_endpoint endpoint, kvsafe_
 KVSAFE_API kvsafe_code kvsafe_ticket_create(uint32_t lifetime_ms, void* ticket, size_t capacity,
                                             size_t* size, kvsafe_error* error);
 
+/**
+ * Makes ticket number `index` of a family. So one ticket from a router can name all of a request's
+ * transfers, if both sides number them alike.
+ */
+KVSAFE_API kvsafe_code kvsafe_ticket_derive(const void* ticket, size_t ticket_size, uint64_t index,
+                                            void* derived, size_t capacity, size_t* size,
+                                            kvsafe_error* error);
+
+/** The shards that one rank sends to another. */
+typedef struct kvsafe_route {
+  size_t struct_size;
+  uint32_t source_rank;
+  uint32_t destination_rank;
+  uint32_t first_shard;
+  uint32_t shard_count;
+} kvsafe_route;
+
+/**
+ * Lists the transfers that bring each destination rank each of its shards of a group exactly once:
+ * at most 256, in an order that every release keeps. Where several ranks hold copies of a shard,
+ * they share the work, and some may have none.
+ */
+KVSAFE_API kvsafe_code kvsafe_routes(uint32_t shard_count, uint32_t source_ranks,
+                                     uint32_t destination_ranks, kvsafe_route* routes,
+                                     size_t capacity, size_t stride, size_t* count,
+                                     kvsafe_error* error);
+
 /** How to run one side of a transfer. NULL gives the defaults. */
 typedef struct kvsafe_transfer_options {
   size_t struct_size;
   /** From this call to the end state, waiting for seals included. Default 600,000. */
   uint64_t timeout_ms;
+  /**
+   * For a pull: a receive pin of its lease that covers its region. The slots then become readable
+   * only when that is committed. A pull that does not finish spoils the pin.
+   */
+  kvsafe_pin into;
 } kvsafe_transfer_options;
 
 /**
@@ -1202,8 +1474,8 @@ KVSAFE_API kvsafe_code kvsafe_transfer_offer(kvsafe_endpoint endpoint, const voi
                                              kvsafe_transfer* transfer, kvsafe_error* error);
 
 /**
- * Lets a sealed part of an offer move. Parts do not overlap, and each ends with a block or with
- * the offer. Does nothing if the offer has already ended.
+ * Lets what a seal has of an offer move, so one seal can serve several offers. Parts do not
+ * overlap, and each ends with a block or with the offer. Does nothing if the offer has ended.
  */
 KVSAFE_API kvsafe_code kvsafe_transfer_add_seal(kvsafe_transfer transfer, kvsafe_seal seal,
                                                 kvsafe_error* error);

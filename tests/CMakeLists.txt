@@ -17,7 +17,7 @@ function(kvsafe_test name)
     NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
 endfunction()
 
-set(folders support base pool net runner scenarios oom carrier verbs transports gpu abi)
+set(folders support base pool net runner scenarios oom carrier verbs embedding transports gpu abi)
 if(NOT KVSAFE_SANITIZE MATCHES "thread")
   # In these ThreadSanitizer would see no threads but those that it sees in the others.
   list(APPEND folders request kernels model decode replay fuzz sim)

@@ -57,15 +57,13 @@ class Attention {
     if (head_ >= job_.kv.head_count) return;
     const AttentionTask task = job_.tasks[task_];
     load_queries(task);
-    for (uint32_t segment = 0; segment < task.segment_count; ++segment) {
-      const uint32_t start = (task.first_segment + segment) * kSegmentPositions;
-      begin_ = greater(start, first_seen_);
-      end_ = lesser(start + kSegmentPositions, last_seen_ + 1);
-      if (begin_ >= end_) continue;
-      if (!owns_pages(task.sequence)) {
-        raise_to(Verdict::kFailed, &job_.kv.guard.verdicts[task.sequence]);
-        break;
-      }
+    // All the tags come first, since the loop has no register to spare for them.
+    if (begin_ < end_ && !owns_pages(task.sequence)) {
+      raise_to(Verdict::kFailed, &job_.kv.guard.verdicts[task.sequence]);
+      end_ = 0;
+    }
+    for (const uint32_t task_end = end_; begin_ < task_end; begin_ = end_) {
+      end_ = lesser((begin_ / kSegmentPositions + 1) * kSegmentPositions, task_end);
       attend_segment();
     }
     KVSAFE_UNROLL
@@ -92,7 +90,7 @@ class Attention {
     return lane_index() / 4 + 8 * half < query_count_;
   }
   KVSAFE_DEVICE float* partial(uint32_t half) const {
-    return job_.partial_of(task_, head_, lane_index() / 4 + 8 * half);
+    return job_.partial_of(task_, head_, afresh(lane_index() / 4 + 8 * half));
   }
 
   KVSAFE_DEVICE void load_queries(const AttentionTask& task) {
@@ -102,8 +100,10 @@ class Attention {
     };
     table_ = job_.kv.entries + sequence.first_entry;
     query_count_ = lesser(kTileQueries, sequence.token_count * job_.group_size - task.first_query);
-    first_seen_ = position_of(0) - lesser(position_of(0), job_.window - 1);
-    last_seen_ = position_of(query_count_ - 1);
+    begin_ = greater(position_of(0) - lesser(position_of(0), job_.window - 1),
+                     task.first_segment * kSegmentPositions);
+    end_ = lesser(position_of(query_count_ - 1) + 1,
+                  (task.first_segment + task.segment_count) * kSegmentPositions);
     KVSAFE_UNROLL
     for (uint32_t half = 0; half < 2; ++half) {
       const uint32_t query = lesser(lane_index() / 4 + 8 * half, query_count_ - 1);
@@ -252,11 +252,18 @@ class Attention {
       const Fold add(totals_[half],
                      {softmaxes[half].peak, sum_of_lanes(softmaxes[half].weight, 1, 4)});
       if (!is_real(half)) continue;
+      float* const sum = partial(half) + lane_index() % 4 * 16;
       KVSAFE_UNROLL
-      for (uint32_t i = 0; i < kHead / 4; ++i) {
-        float& total = partial(half)[i / 16 * 64 + lane_index() % 4 * 16 + i % 16];
-        total =
-            add(add.needs_total() ? total : 0, outputs[i / 16 * 8 + i % 8][2 * half + i / 8 % 2]);
+      for (uint32_t part = 0; part < kHead / 32; ++part) {
+        // Loads come before stores, so that they are in flight together.
+        float* const own = sum + part / 2 * 64 + part % 2 * 8;
+        std::array<float, 8> totals;
+        KVSAFE_UNROLL
+        for (uint32_t i = 0; i < 8; ++i) totals[i] = add.needs_total() ? own[i] : 0;
+        KVSAFE_UNROLL
+        for (uint32_t i = 0; i < 8; ++i) {
+          own[i] = add(totals[i], outputs[part / 2 * 8 + i][2 * half + part % 2]);
+        }
       }
     }
   }
@@ -266,9 +273,7 @@ class Attention {
   const uint32_t head_;
   const uint32_t* table_ = nullptr;
   uint32_t query_count_ = 0;
-  uint32_t first_seen_ = 0;  // By any of the queries.
-  uint32_t last_seen_ = 0;
-  uint32_t begin_ = 0;  // Of what they see of this segment.
+  uint32_t begin_ = 0;  // Of what any of the queries sees: of the task, and then of each segment.
   uint32_t end_ = 0;
   std::array<uint32_t, 2> positions_{};
   Heads queries_{};

@@ -32,6 +32,14 @@ class Block {
            in_head / plane_.head_bytes * plane_.token_stride + in_head % plane_.head_bytes;
   }
 
+  // As at(), without its two divisions, where a head's bytes are a power of two.
+  KVSAFE_DEVICE bool has_binary_heads() const { return (head_run_ & (head_run_ - 1)) == 0; }
+  KVSAFE_DEVICE std::byte* at_by_shifts(uint32_t offset) const {
+    return start_ + (offset >> highest_bit(head_run_)) * plane_.head_stride +
+           ((offset & (head_run_ - 1)) >> highest_bit(plane_.head_bytes)) * plane_.token_stride +
+           (offset & (plane_.head_bytes - 1));
+  }
+
   KVSAFE_DEVICE bool is_contiguous() const {
     return plane_.token_stride == plane_.head_bytes &&
            (plane_.head_count == 1 || plane_.head_stride == head_run_);
@@ -107,6 +115,8 @@ KVSAFE_DEVICE void copy(const Copy& job) {
     }
   } else if (block.is_contiguous()) {
     move([&](uint32_t offset) { return block.start() + offset; });
+  } else if (block.has_binary_heads()) {
+    move([&](uint32_t offset) { return block.at_by_shifts(offset); });
   } else {
     move([&](uint32_t offset) { return block.at(offset); });
   }

@@ -156,6 +156,7 @@ struct Claim {
   uint32_t run_count;
   uint32_t readable;    // Positions that earlier work has written.
   uint32_t page_count;  // Entries of the table that may be used.
+  uint32_t first_page;  // For check_tables(): the entries before it are behind a window.
 };
 
 enum class Verdict : uint32_t { kUnchecked, kPassed, kFailed };

@@ -58,6 +58,16 @@ KVSAFE_PRIMITIVE uint32_t bits_of(float value);
 // To within two units in the last place, and exactly 1 for 0.
 KVSAFE_PRIMITIVE float two_to_the(float exponent);
 KVSAFE_PRIMITIVE uint64_t high_product(uint64_t a, uint64_t b);
+// The place of the highest bit that is set.
+KVSAFE_PRIMITIVE uint32_t highest_bit(uint32_t word);
+
+// Keeps what follows from `value` from being computed before a loop, and held in registers.
+KVSAFE_DEVICE uint32_t afresh(uint32_t value) {
+#ifdef __CUDACC__
+  asm volatile("" : "+r"(value));
+#endif
+  return value;
+}
 
 #ifdef __CUDACC__
 
@@ -133,6 +143,7 @@ KVSAFE_PRIMITIVE float two_to_the(float exponent) {
 }
 
 KVSAFE_PRIMITIVE uint64_t high_product(uint64_t a, uint64_t b) { return __umul64hi(a, b); }
+KVSAFE_PRIMITIVE uint32_t highest_bit(uint32_t word) { return 31 - __clz(word); }
 
 #endif
 

@@ -16,12 +16,16 @@ class Stretch {
 
   template <typename Visit>
   KVSAFE_DEVICE void for_each(Visit visit) const {
-    KVSAFE_UNROLL_4
-    for (uint32_t first = begin_; first < end_; first += 4) {
-      const Chunk chunk = load_chunk(logits_ + first);
+    constexpr uint32_t kRound = 8;  // Loads in flight together.
+    for (uint32_t first = begin_; first < end_; first += 4 * kRound) {
+      std::array<Chunk, kRound> chunks{};
       KVSAFE_UNROLL
-      for (uint32_t i = 0; i < 4; ++i) {
-        if (first + i < end_) visit(first + i, float_of(chunk.words[i]));
+      for (uint32_t i = 0; i < kRound; ++i) {
+        if (first + 4 * i < end_) chunks[i] = load_chunk(logits_ + first + 4 * i);
+      }
+      KVSAFE_UNROLL
+      for (uint32_t i = 0; i < 4 * kRound; ++i) {
+        if (first + i < end_) visit(first + i, float_of(chunks[i / 4].words[i % 4]));
       }
     }
   }

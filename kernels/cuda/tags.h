@@ -35,7 +35,7 @@ KVSAFE_DEVICE void check_tables(const CheckTables& job) {
   const uint32_t count = claim.page_count <= job.row_stride ? claim.page_count : 0;
   bool is_wrong = count != claim.page_count;
   KVSAFE_UNROLL_4
-  for (uint32_t ordinal = thread_index(); ordinal < count; ordinal += kThreads) {
+  for (uint32_t ordinal = claim.first_page + thread_index(); ordinal < count; ordinal += kThreads) {
     is_wrong |= !is_own(job.guard, claim, ordinal, table[ordinal]);
   }
   is_wrong = any_in_block(is_wrong);

@@ -157,6 +157,10 @@ KVSAFE_DEVICE uint64_t hash(const Block& block, const uint8_t* secret_bytes) {
   if (!block.is_chunked()) {
     return hash_long([&](uint32_t offset) { return pair_at(input, offset); }, size, secret);
   }
+  if (!block.is_contiguous() && block.has_binary_heads()) {
+    return hash_long([&](uint32_t offset) { return load_pair(block.at_by_shifts(offset)); }, size,
+                     secret);
+  }
   if (!block.is_contiguous()) {
     return hash_long([&](uint32_t offset) { return load_pair(block.at(offset)); }, size, secret);
   }

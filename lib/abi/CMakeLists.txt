@@ -1,7 +1,7 @@
 add_library(kvsafe SHARED
   arguments.cc batch_api.cc common_api.cc entry.cc handles.cc network_api.cc node_api.cc
-  operations_api.cc pool_api.cc preflight_api.cc request_api.cc sampling_api.cc seal_api.cc
-  tokenizer_api.cc transfer_api.cc)
+  operations_api.cc picking_api.cc pin_api.cc pool_api.cc preflight_api.cc request_api.cc
+  sampling_api.cc seal_api.cc tokenizer_api.cc transfer_api.cc)
 add_library(kvsafe::kvsafe ALIAS kvsafe)
 
 target_link_libraries(kvsafe PRIVATE kvsafe_node)

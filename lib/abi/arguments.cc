@@ -64,8 +64,59 @@ Result<Region> read_region(const kvsafe_region* region, const Lease& lease) {
   const auto range = [](uint64_t first, uint64_t count, uint64_t default_end) {
     return Range{first, count == 0 ? default_end : first + count};
   };
-  return Region{range(given.first_plane, given.plane_count, lease.pool().layout().planes().size()),
-                range(given.first_position, given.position_count, lease.prompt().tokens.size())};
+  const Layout& layout = lease.pool().layout();
+  Region read{range(given.first_plane, given.plane_count, layout.held_planes().end),
+              range(given.first_position, given.position_count, lease.prompt().tokens.size())};
+  if (given.plane_count == 0) read.planes = read.planes.intersect(layout.held_planes());
+  const Range held =
+      read.planes.begin < layout.planes().size() ? layout.group_of(read).shards : read.shards;
+  read.shards = range(given.first_shard, given.shard_count, held.end);
+  if (given.shard_count == 0) read.shards = read.shards.intersect(held);
+  return read;
+}
+
+Result<std::vector<StepRow>> read_rows(const kvsafe_batch_row* rows, size_t count, size_t stride,
+                                       size_t max_count) {
+  KVSAFE_TRY(read_array(rows, count, max_count, "rows"));
+  KVSAFE_TRY(check_struct_size(stride, sizeof(kvsafe_batch_row), "stride's row"));
+  std::vector<StepRow> read;
+  read.reserve(count);
+  for (size_t index = 0; index < count; ++index) {
+    KVSAFE_ASSIGN(const auto row,
+                  read_struct(&element_at(rows, stride, index), "kvsafe_batch_row"));
+    KVSAFE_ASSIGN(auto lease, find_optional(row.lease));
+    if (std::max({row.position_count, row.token_count, row.page_count}) > kMaxContextTokens) {
+      return fail(Code::kInvalidArgument,
+                  "row {} has {} positions, {} tokens and {} pages, but the limit of each is {}",
+                  index, row.position_count, row.token_count, row.page_count, kMaxContextTokens);
+    }
+    read.push_back({std::move(lease),
+                    {row.position_count, row.position_count + row.token_count},
+                    row.page_count});
+  }
+  return read;
+}
+
+Status check_index(uint64_t index, size_t count, const char* name) {
+  if (index < count) return {};
+  return fail(Code::kInvalidArgument, "{0} {1} is out of range; the layout has {2} {0}s", name,
+              index, count);
+}
+
+Result<std::shared_ptr<Lease>> find_with_group(kvsafe_lease lease, uint32_t group) {
+  KVSAFE_ASSIGN(auto found, find(lease));
+  KVSAFE_TRY(check_index(group, found->pool().layout().groups().size(), "group"));
+  return found;
+}
+
+Result<std::shared_ptr<Arrival>> find_arrival(kvsafe_pin pin) {
+  KVSAFE_ASSIGN(const auto found, find(pin));
+  if (found->kind != PinEntry::Kind::kReceive) {
+    return fail(Code::kInvalidArgument, "this pin is not from kvsafe_pin_receive()");
+  }
+  const std::lock_guard lock(found->mutex);
+  if (found->is_spent) return fail(bad_handle(kind_of(pin).name, pin.id));
+  return found->arrival;
 }
 
 Result<CarrierSettings> read_carriers(const kvsafe_network_config& config) {

@@ -5,19 +5,6 @@
 using namespace kvsafe;
 using namespace kvsafe::abi;
 
-namespace {
-
-Result<gpu::Batch::Row> read_row(const kvsafe_batch_row* from) {
-  KVSAFE_ASSIGN(const kvsafe_batch_row row, read_struct(from, "kvsafe_batch_row"));
-  KVSAFE_ASSIGN(auto lease, find(row.lease));
-  const uint64_t page_count =
-      if_set(row.page_count)
-          .value_or(divide_up(row.position_count, lease->pool().layout().page_tokens()));
-  return gpu::Batch::Row{std::move(lease), row.position_count, page_count};
-}
-
-}  // namespace
-
 kvsafe_code kvsafe_batch_create(kvsafe_pool pool, size_t max_rows, kvsafe_batch* batch,
                                 kvsafe_error* error) {
   return enter(error, [&]() -> Status {
@@ -30,14 +17,7 @@ kvsafe_code kvsafe_batch_begin(kvsafe_batch batch, const kvsafe_batch_row* rows,
                                size_t stride, void* stream, kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(const auto found, find(batch));
-    KVSAFE_TRY(read_array(rows, row_count, found->max_rows(), "rows"));
-    KVSAFE_TRY(check_struct_size(stride, sizeof(kvsafe_batch_row), "stride's row"));
-    std::vector<gpu::Batch::Row> read;
-    read.reserve(row_count);
-    for (size_t index = 0; index < row_count; ++index) {
-      KVSAFE_ASSIGN(gpu::Batch::Row row, read_row(&element_at(rows, stride, index)));
-      read.push_back(std::move(row));
-    }
+    KVSAFE_ASSIGN(const auto read, read_rows(rows, row_count, stride, found->max_rows()));
     return found->begin(read, stream);
   });
 }

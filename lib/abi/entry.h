@@ -56,6 +56,11 @@ Result<std::string> read_required_string(const char* text, size_t max_bytes, con
 // A host's own words for a failure, cut to size and made valid. Null gives none.
 std::string read_message(const char* text);
 
+inline Status check_flags(uint64_t given, uint64_t known) {
+  if ((given & ~known) == 0) return {};
+  return fail(Code::kUnsupported, "flags {:#x} are unknown", given);
+}
+
 Result<bool> read_flag(uint64_t value, const char* name);
 
 // Stores an output array's full count, and fails unless the caller's buffer holds that many.

@@ -40,20 +40,29 @@ struct RequestEntry {
 };
 
 struct PinEntry {
-  PinEntry(Pool& owner, Stream given)
-      : pool(owner.shared_from_this()), memory(owner.memory()), stream(given) {}
+  PinEntry(Pool& owner, Stream given) : pool(owner.shared_from_this()), stream(given) {}
 
+  Memory& memory() const { return pool->memory(); }
   // Whether it can end now.
-  Status check_is_live() const { return memory.check_is_live(stream); }
+  Status check_is_live() const { return memory().check_is_live(stream); }
   // Ends it now, while the stream still exists.
-  void let_go() noexcept { extension.reset(); }
+  void let_go() noexcept {
+    const std::lock_guard lock(mutex);
+    is_spent = true;
+    writes.clear();
+    arrival.reset();
+    extension.reset();
+  }
 
-  std::shared_ptr<Pool> pool;
-  Memory& memory;
-  Stream stream;
-  Pin read;  // It has this or the next.
-  std::optional<WritePin> write;
-  Pin extension;  // From Memory::extend().
+  const std::shared_ptr<Pool> pool;
+  const Stream stream;
+  enum class Kind : uint8_t { kRead, kWrite, kReceive } kind = Kind::kRead;
+
+  std::recursive_mutex mutex;  // For the rest, once the host has the handle.
+  bool is_spent = false;
+  std::vector<WritePin> writes;
+  std::shared_ptr<Arrival> arrival;
+  Pin extension;  // From Memory::extend(). It has all of its pins.
 };
 
 // Filled in when its digests are ready.

@@ -113,18 +113,24 @@ Result<NodeSettings> read_plan_config(const kvsafe_node_config* from) {
   if (config.runner || !config.model_path) {
     return fail(Code::kInvalidArgument, "a plan is for the built-in runner; set only model_path");
   }
-  return read_local_settings({.role = config.role,
-                              .model_path = config.model_path,
-                              .context_tokens = config.context_tokens,
-                              .chunk_tokens = config.chunk_tokens,
-                              .max_running = config.max_running,
-                              .max_requests = config.max_requests,
-                              .threads = config.threads,
-                              .kv_dtype = config.kv_dtype,
-                              .page_tokens = config.page_tokens,
-                              .activation_dtype = config.activation_dtype,
-                              .reserved = config.reserved,
-                              .device = config.device});
+  // No node takes this type, but an engine's pool can be planned in it.
+  const bool is_fp8 = config.kv_dtype == KVSAFE_DTYPE_F8_E4M3;
+  Result<NodeSettings> settings = read_local_settings({.role = config.role,
+                                                       .model_path = config.model_path,
+                                                       .context_tokens = config.context_tokens,
+                                                       .chunk_tokens = config.chunk_tokens,
+                                                       .max_running = config.max_running,
+                                                       .max_requests = config.max_requests,
+                                                       .threads = config.threads,
+                                                       .kv_dtype = is_fp8 ? 0 : config.kv_dtype,
+                                                       .page_tokens = config.page_tokens,
+                                                       .activation_dtype = config.activation_dtype,
+                                                       .reserved = config.reserved,
+                                                       .device = config.device});
+  if (settings && is_fp8) {
+    std::get<BuiltInRunner>(settings->runner).options.kv_dtype = Dtype::kF8E4M3;
+  }
+  return settings;
 }
 
 }  // namespace

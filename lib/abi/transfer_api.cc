@@ -1,6 +1,7 @@
 // Endpoints, tickets and transfers.
 
 #include "abi/arguments.h"
+#include "pool/shards.h"
 
 using namespace kvsafe;
 using namespace kvsafe::abi;
@@ -39,13 +40,19 @@ Status start_transfer(const TransferArguments& given, const std::optional<std::s
   KVSAFE_ASSIGN(const uint64_t timeout_ms,
                 read_limit(options.timeout_ms, kDefaultTimeoutMs, UINT32_MAX, "timeout_ms"));
   const std::chrono::milliseconds timeout(timeout_ms);
+  std::shared_ptr<Arrival> into;
+  if (options.into.id != 0) {
+    if (!source) return fail(Code::kInvalidArgument, "only a pull goes into a pin");
+    KVSAFE_ASSIGN(into, find_arrival(options.into));
+  }
   KVSAFE_ASSIGN(const auto operation,
                 begin_operation(given.queue, given.user_data, endpoint->stop_reason()));
   const Endpoint::Transfer transfer{source ? Side::kDestination : Side::kSource, ticket, operation};
   const auto entry =
       std::make_shared<TransferEntry>(endpoint, transfer, endpoint->prepare_cancel(transfer));
   return publish(given.transfer, entry, [&]() -> Status {
-    KVSAFE_TRY(source ? endpoint->pull(*source, ticket, *lease, region, timeout, operation)
+    KVSAFE_TRY(source ? endpoint->pull(*source, ticket, *lease, region, std::move(into), timeout,
+                                       operation)
                       : endpoint->offer(ticket, *lease, region, timeout, operation));
     operation->mark_started();
     return {};
@@ -93,6 +100,35 @@ kvsafe_code kvsafe_ticket_create(uint32_t lifetime_ms, void* ticket, size_t capa
     KVSAFE_ASSIGN(const Ticket made,
                   Ticket::make(entropy, std::chrono::system_clock::now(), lifetime));
     return write_array(made.encode(), static_cast<std::byte*>(ticket), capacity, size);
+  });
+}
+
+kvsafe_code kvsafe_ticket_derive(const void* ticket, size_t ticket_size, uint64_t index,
+                                 void* derived, size_t capacity, size_t* size,
+                                 kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(const Ticket parent, read_ticket(ticket, ticket_size));
+    return write_array(parent.derive(index).encode(), static_cast<std::byte*>(derived), capacity,
+                       size);
+  });
+}
+
+kvsafe_code kvsafe_routes(uint32_t shard_count, uint32_t source_ranks, uint32_t destination_ranks,
+                          kvsafe_route* routes, size_t capacity, size_t stride, size_t* count,
+                          kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_TRY(check_struct_size(stride, sizeof(kvsafe_route), "stride's route"));
+    KVSAFE_ASSIGN(const auto found, find_routes(shard_count, source_ranks, destination_ranks));
+    KVSAFE_TRY(announce_array(found.size(), routes, capacity, count));
+    for (size_t index = 0; index < found.size(); ++index) {
+      const auto& [source, destination, shards] = found[index];
+      write_element(
+          kvsafe_route{sizeof(kvsafe_route), static_cast<uint32_t>(source),
+                       static_cast<uint32_t>(destination), static_cast<uint32_t>(shards.begin),
+                       static_cast<uint32_t>(shards.size())},
+          routes, index, stride);
+    }
+    return {};
   });
 }
 

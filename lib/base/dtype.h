@@ -11,6 +11,8 @@ enum class Dtype : uint32_t {
   kF16 = KVSAFE_DTYPE_F16,
   kBf16 = KVSAFE_DTYPE_BF16,
   kU8 = KVSAFE_DTYPE_U8,
+  kF8E4M3 = KVSAFE_DTYPE_F8_E4M3,
+  kF8E5M2 = KVSAFE_DTYPE_F8_E5M2,
 };
 
 // Zero for a value that names no type.
@@ -22,6 +24,8 @@ constexpr uint64_t size_of(Dtype dtype) {
     case Dtype::kBf16:
       return 2;
     case Dtype::kU8:
+    case Dtype::kF8E4M3:
+    case Dtype::kF8E5M2:
       return 1;
   }
   return 0;
@@ -37,6 +41,10 @@ constexpr const char* name_of(Dtype dtype) {
       return "bf16";
     case Dtype::kU8:
       return "u8";
+    case Dtype::kF8E4M3:
+      return "f8_e4m3";
+    case Dtype::kF8E5M2:
+      return "f8_e5m2";
   }
   return "unknown";
 }

@@ -22,7 +22,8 @@ uint64_t hash64(ByteView bytes) { return XXH3_64bits(bytes.data(), bytes.size())
 
 const std::byte* xxh3_secret() {
   alignas(64) static const auto secret = [] {
-    std::array<std::byte, XXH3_SECRET_DEFAULT_SIZE> bytes{};
+    static_assert(kXxh3SecretBytes == XXH3_SECRET_DEFAULT_SIZE);
+    std::array<std::byte, kXxh3SecretBytes> bytes{};
     XXH3_generateSecret_fromSeed(bytes.data(), 0);
     return bytes;
   }();

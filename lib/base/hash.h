@@ -22,7 +22,8 @@ struct Hash128 {
 
 // XXH3, on the widest vector unit that the processor has. It detects faults, not forgery.
 uint64_t hash64(ByteView bytes);
-// The 192 constant bytes that it mixes in, for kernels that compute the same hash.
+// The constant bytes that it mixes in, for kernels that compute the same hash.
+inline constexpr size_t kXxh3SecretBytes = 192;
 const std::byte* xxh3_secret();
 
 // XXH3-128 of a stream.

@@ -47,6 +47,11 @@ const T& element_at(const T* array, size_t stride_bytes, size_t index) {
                                      index * stride_bytes);
 }
 
+// Zero is the ABI's way to ask for the default.
+constexpr uint64_t or_default(uint64_t value, uint64_t fallback) {
+  return value != 0 ? value : fallback;
+}
+
 // Copies a string field. Null gives the empty string.
 Result<std::string> read_string(const char* text, size_t max_bytes, std::string_view name);
 

@@ -58,7 +58,7 @@ class NcclInlet final : public Inlet {
     }
     std::ranges::copy(answer, id.begin());
     const Status started = carrier_.stage(1).and_then([&](Buffer greeting) {
-      return link_->start(id, nccl::Role::kReceiver, std::move(greeting),
+      return link_->start(id, nccl::Role::kReceiver, std::move(greeting), {},
                           [ready = std::move(ready)] { ready({}); });
     });
     if (!started) give_up(started.error());
@@ -152,8 +152,8 @@ class NcclCarrier final : public Carrier {
     ++unjoined_id_count;
     const std::shared_ptr<NcclLink> link = add_link(std::move(fuse));
     auto outlet = std::make_unique<NcclOutlet>(link, *id);
-    KVSAFE_TRY(
-        link->start(*id, nccl::Role::kSender, std::move(greeting), [] { --unjoined_id_count; }));
+    KVSAFE_TRY(link->start(*id, nccl::Role::kSender, std::move(greeting),
+                           [] { --unjoined_id_count; }, {}));
     return outlet;
   }
 

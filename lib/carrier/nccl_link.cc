@@ -10,6 +10,10 @@ constexpr std::chrono::microseconds kNcclPollInterval{50};
 template <typename T>
 Result<T> from_nccl(nccl::Outcome<T> outcome) {
   return std::move(outcome).map_error([](const cuda::Fault& fault) {
+    if (fault.kind == cuda::Fault::Kind::kMisuse) {
+      return make_error(Code::kUnsupported, "NCCL refused ({}); are both ends on one GPU?",
+                        fault.name);
+    }
     return make_error(Code::kPeerUnavailable, "NCCL failed: {}", fault.name);
   });
 }
@@ -21,9 +25,11 @@ NcclLink::~NcclLink() {
   if (thread_.joinable()) thread_.join();
 }
 
-Status NcclLink::start(const nccl::UniqueId& id, nccl::Role role, Buffer greeting, Task on_joined) {
+Status NcclLink::start(const nccl::UniqueId& id, nccl::Role role, Buffer greeting, Task on_met,
+                       Task on_ready) {
+  on_met_ = std::move(on_met);
   greeting_ = greeting.bytes;
-  post(std::move(greeting), std::move(on_joined));
+  post(std::move(greeting), std::move(on_ready));
   KVSAFE_ASSIGN(thread_, start_thread("kvsafe-nccl", [this, id, role] { run(id, role); }));
   return {};
 }
@@ -66,6 +72,9 @@ Status NcclLink::serve(const nccl::UniqueId& id, nccl::Role role) {
   KVSAFE_TRY(gpu_->check(gpu_->device().bind_thread()));
   KVSAFE_ASSIGN(stream_, gpu_->create_stream());
   KVSAFE_ASSIGN(communicator_, from_nccl(library_.join(id, role)));
+  const Status joined = await_settled();
+  if (on_met_ && (joined || joined.error().code == Code::kUnsupported)) on_met_();
+  KVSAFE_TRY(joined);
   for (;;) {
     KVSAFE_TRY(await_settled());
     KVSAFE_TRY(finish_those_done());

@@ -21,8 +21,10 @@ class NcclLink {
   // Stops it, and waits.
   ~NcclLink();
 
-  // Its first operation moves zeros through `greeting`, and then calls `on_joined`.
-  Status start(const nccl::UniqueId& id, nccl::Role role, Buffer greeting, Task on_joined);
+  // Its first operation moves zeros through `greeting`, and then calls `on_ready`. Before that,
+  // `on_met` hears that the other end has come, even if NCCL then refuses the pair.
+  Status start(const nccl::UniqueId& id, nccl::Role role, Buffer greeting, Task on_met,
+               Task on_ready);
   // Sends or receives, in order. NCCL cannot cancel one operation, so `buffer` is kept until it is
   // done or the link has been aborted. In that case `done` is dropped.
   void post(Buffer buffer, Task done);
@@ -59,6 +61,7 @@ class NcclLink {
   bool is_stopping_ = false;
 
   // These are the thread's own.
+  Task on_met_;
   std::span<std::byte> greeting_;
   std::shared_ptr<void> stream_;
   std::unique_ptr<nccl::Communicator> communicator_;

@@ -87,9 +87,9 @@ Result<Sample> Sampler::next(Scores scores, Scratch& scratch, const TokenMask* m
   const float peak = drawn ? drawn->peak : row.peak();
   if (!std::isfinite(peak)) {
     return fail(Code::kRunner,
-                "the greatest of the runner's logits is {}, so no token can be drawn; check the "
+                "the greatest of the runner's {}logits is {}, so no token can be drawn; check the "
                 "weights, or if the model overflows an f16 KV cache, use bf16 or f32",
-                peak);
+                logits.empty() ? "" : fmt::format("{} ", logits.size()), peak);
   }
   const double log_total = std::log(drawn ? drawn->total_weight : row.total_weight(1));
   const auto logprob_at = [&](double logit) {

@@ -54,10 +54,6 @@ class Sampler {
   // A logit of minus infinity is never drawn. Gives kRunner if all are, or for NaN or infinity.
   // The result points into `scratch`. A mask applies before all the options.
   Result<Sample> next(Scores scores, Scratch& scratch, const TokenMask* mask = nullptr);
-  Result<Sample> next(std::span<const float> logits, Scratch& scratch,
-                      const TokenMask* mask = nullptr) {
-    return next(Scores{logits}, scratch, mask);
-  }
 
   // What to ask of a runner for the next token. With a mask it needs the logits too.
   Draw plan_draw() const;

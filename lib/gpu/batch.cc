@@ -12,6 +12,22 @@ T* array_at(const Buffer& buffer, uint64_t offset) {
   return reinterpret_cast<T*>(buffer.bytes.data() + offset);
 }
 
+Result<cuda::Claim> claim_of(const StepRow& row, size_t number, std::vector<OwnerRun>& runs) {
+  const Group& group = row.lease->pool().layout().groups()[number];
+  if (group.planes.empty()) return cuda::Claim{};
+  const size_t first_run = runs.size();
+  const Range held = row.lease->expect(number, runs);
+  const Range used{group.first_page_read_by(row.positions.begin), row.pages_in(group)};
+  if (!held.contains(used) || group.pages_for(row.positions.end) > used.end) {
+    return fail(Code::kInvalidArgument,
+                "{} positions use entries [{}, {}) of {} slots, and its lease holds [{}, {})",
+                row.positions.end, used.begin, used.end, group.page_tokens, held.begin, held.end);
+  }
+  const auto narrow = [](uint64_t value) { return static_cast<uint32_t>(value); };
+  return cuda::Claim{narrow(first_run), narrow(runs.size() - first_run),
+                     narrow(row.positions.begin), narrow(used.end), narrow(used.begin)};
+}
+
 }  // namespace
 
 struct Batch::Round {
@@ -22,11 +38,12 @@ struct Batch::Round {
 
 Batch::Batch(std::shared_ptr<Pool> pool, DeviceMemory& memory, uint64_t max_rows)
     : pool_(std::move(pool)), memory_(memory), max_rows_(max_rows), offsets_([&] {
-        Offsets offsets{.claims = sizeof(cuda::Claim)};
-        offsets.runs = offsets.claims + max_rows * sizeof(cuda::Claim);
-        offsets.verdicts = offsets.runs + max_rows * sizeof(cuda::OwnerRun);
-        offsets.end =
-            offsets.verdicts + pool_->layout().groups().size() * max_rows * sizeof(cuda::Verdict);
+        const uint64_t table_count = pool_->layout().groups().size() * max_rows;
+        Offsets offsets{.claims = sizeof(cuda::OwnerRun)};
+        offsets.verdicts = offsets.claims + table_count * sizeof(cuda::Claim);
+        offsets.runs = round_up(offsets.verdicts + table_count * sizeof(cuda::Verdict),
+                                sizeof(cuda::OwnerRun));
+        offsets.end = offsets.runs + table_count * kRunsPerTable * sizeof(cuda::OwnerRun);
         return offsets;
       }()) {}
 
@@ -42,13 +59,10 @@ Result<std::shared_ptr<Batch>> Batch::create(const std::shared_ptr<Pool>& pool, 
   std::shared_ptr<Batch> batch(new Batch(pool, *memory, max_rows));
   Gpu& gpu = *memory->gpu();
   KVSAFE_ASSIGN(batch->zero_page_, memory->zero_page(*pool));
-  for (size_t group = 0; group < pool->layout().groups().size(); ++group) {
-    batch->zero_page_->append_pages(group, {0, 1}, batch->zero_pages_);
-  }
   KVSAFE_ASSIGN(batch->own_work_, gpu.check(gpu.device().create_event()));
   KVSAFE_ASSIGN(batch->on_device_, memory->scratch(Place::kDevice).take(batch->offsets_.end));
   // A graph may be run to warm it up, before any round has begun.
-  KVSAFE_TRY(gpu.check(gpu.device().zero(batch->on_device_.bytes.data(), batch->offsets_.end,
+  KVSAFE_TRY(gpu.check(gpu.device().zero(batch->on_device_.bytes.data(), batch->offsets_.runs,
                                          memory->own_stream())));
   KVSAFE_TRY(gpu.await(memory->own_stream()));
   return batch;
@@ -73,7 +87,7 @@ bool Batch::is_open_on(Stream stream) const {
   return open_round_ && stream == stream_;
 }
 
-Status Batch::begin(std::span<const Row> rows, void* given_stream) {
+Status Batch::begin(std::span<const StepRow> rows, void* given_stream) {
   KVSAFE_ASSIGN(const Stream stream, memory_.accept_stream(given_stream));
   const std::lock_guard lock(mutex_);
   if (open_round_) return fail(Code::kInvalidState, "the batch's last round has not been ended");
@@ -86,48 +100,54 @@ Status Batch::begin(std::span<const Row> rows, void* given_stream) {
   const auto round = std::make_shared<Round>();
   KVSAFE_TRY(describe(rows, *round));
   auto pins = std::make_shared<std::vector<Pin>>(
-      std::initializer_list<Pin>{round, on_device_.pin, zero_page_, pool_});
+      std::initializer_list<Pin>{round, on_device_.pin, zero_page_.pin, pool_});
   std::vector<const void*> leases;
   leases.reserve(rows.size());
-  for (const Row& row : rows) leases.push_back(pins->emplace_back(row.lease->pin()).get());
+  for (const StepRow& row : rows) leases.push_back(pins->emplace_back(row.lease->pin()).get());
   std::ranges::sort(leases);
   Pin extended = memory_.extend(pins, stream);
 
   KVSAFE_TRY(memory_.publish_tags(*pool_));
   KVSAFE_TRY(follow_own_stream(stream));
   memory_.watcher().follow_writes(leases, stream);
-  KVSAFE_TRY(memory_.gpu()->copy(on_device_.bytes.data(), round->staged.bytes.data(), offsets_.end,
-                                 stream));
+  KVSAFE_TRY(memory_.gpu()->copy(on_device_.bytes.data(), round->staged.bytes.data(),
+                                 round->staged.bytes.size(), stream));
   rounds_.push_back(round);
   open_round_ = std::move(extended);
   stream_ = stream;
   return {};
 }
 
-Status Batch::describe(std::span<const Row> rows, Round& round) const {
+Status Batch::describe(std::span<const StepRow> rows, Round& round) const {
   invariant(rows.size() <= max_rows_, "a round fits its batch");
-  KVSAFE_ASSIGN(round.staged, memory_.scratch(Place::kPinned).take(offsets_.end));
+  const std::vector<Group>& groups = pool_->layout().groups();
+  std::vector<cuda::Claim> claims(groups.size() * max_rows_);
+  std::vector<OwnerRun> runs;
+  runs.reserve(groups.size() * rows.size());
+  for (size_t index = 0; index < rows.size(); ++index) {
+    const StepRow& row = rows[index];
+    if (!row.lease || &row.lease->pool() != pool_.get()) {
+      return fail(Code::kInvalidHandle, "row {}'s lease is not of this batch's pool", index);
+    }
+    for (size_t group = 0; group < groups.size(); ++group) {
+      const Result<cuda::Claim> claim = claim_of(row, group, runs);
+      if (!claim) return fail(within(fmt::format("row {}", index), claim.error()));
+      claims[group * max_rows_ + index] = *claim;
+    }
+  }
+  static_assert(sizeof(OwnerRun) == sizeof(cuda::OwnerRun));
+  const uint64_t size_bytes = offsets_.runs + std::span(runs).size_bytes();
+  if (size_bytes > offsets_.end) {
+    return fail(Code::kOverloaded,
+                "the rows' pages were written in {} runs, but the limit is {} for each table",
+                runs.size(), kRunsPerTable);
+  }
+  KVSAFE_ASSIGN(round.staged, memory_.scratch(Place::kPinned).take(size_bytes));
   std::ranges::fill(round.staged.bytes, std::byte{0});
   round.verdicts.resize(rows.size());
   *array_at<uint32_t>(round.staged, 0) = static_cast<uint32_t>(rows.size());
-  const uint64_t page_tokens = pool_->layout().page_tokens();
-  for (uint32_t index = 0; index < rows.size(); ++index) {
-    const auto& [lease, readable, page_count] = rows[index];
-    if (&lease->pool() != pool_.get()) {
-      return fail(Code::kInvalidHandle, "row {}'s lease is not of this batch's pool", index);
-    }
-    if (page_count > lease->page_count() || readable > page_count * page_tokens) {
-      return fail(Code::kInvalidArgument,
-                  "row {} has {} positions in {} pages of {}, and its lease has {} pages", index,
-                  readable, page_count, page_tokens, lease->page_count());
-    }
-    const std::vector<OwnerRun> owners = lease->owners();
-    invariant(owners.size() == 1, "a host's lease shares no page");
-    array_at<cuda::OwnerRun>(round.staged, offsets_.runs)[index] = {
-        static_cast<uint64_t>(owners[0].owner), owners[0].end};
-    array_at<cuda::Claim>(round.staged, offsets_.claims)[index] = {
-        index, 1, static_cast<uint32_t>(readable), static_cast<uint32_t>(page_count)};
-  }
+  std::ranges::copy(claims, array_at<cuda::Claim>(round.staged, offsets_.claims));
+  std::ranges::copy(runs, array_at<OwnerRun>(round.staged, offsets_.runs));
   return {};
 }
 
@@ -141,9 +161,9 @@ Status Batch::check(uint32_t group, uint32_t* tables, uint64_t row_stride,
                     void* given_stream) const {
   KVSAFE_ASSIGN(const Stream stream, memory_.accept_any_stream(given_stream));
   Gpu& gpu = *memory_.gpu();
-  if (group >= zero_pages_.size()) {
+  if (group >= zero_page_.pages.size()) {
     return fail(Code::kInvalidArgument, "group {} is out of range; the layout has {} groups", group,
-                zero_pages_.size());
+                zero_page_.pages.size());
   }
   if (row_stride == 0 || row_stride > kMaxPages ||
       reinterpret_cast<uintptr_t>(tables) % alignof(uint32_t) != 0 ||
@@ -160,10 +180,10 @@ Status Batch::check(uint32_t group, uint32_t* tables, uint64_t row_stride,
   cuda::CheckTables job{.guard = memory_.guard_of(group),
                         .row_count = array_at<uint32_t>(on_device_, 0),
                         .max_rows = static_cast<uint32_t>(max_rows_),
-                        .zero_page = zero_pages_[group],
+                        .zero_page = zero_page_.pages[group],
                         .tables = tables,
                         .row_stride = row_stride};
-  job.guard.claims = array_at<cuda::Claim>(on_device_, offsets_.claims);
+  job.guard.claims = array_at<cuda::Claim>(on_device_, offsets_.claims) + group * max_rows_;
   job.guard.runs = array_at<cuda::OwnerRun>(on_device_, offsets_.runs);
   job.guard.verdicts = array_at<cuda::Verdict>(on_device_, offsets_.verdicts) + group * max_rows_;
   return gpu.launch(job, stream);
@@ -185,7 +205,7 @@ Status Batch::end(Completion<> done) {
         open_round_.reset();
         return memory_.gpu()->copy(array_at<std::byte>(round->staged, offsets_.verdicts),
                                    array_at<std::byte>(on_device_, offsets_.verdicts),
-                                   offsets_.end - offsets_.verdicts, stream_);
+                                   offsets_.runs - offsets_.verdicts, stream_);
       });
   return {};
 }
@@ -200,7 +220,8 @@ Status Batch::judge(Round& round, const Status& result) {
     return result;
   }
   std::optional<uint64_t> first;
-  for (uint64_t group = 0; group < zero_pages_.size(); ++group) {
+  for (uint64_t group = 0; group < zero_page_.pages.size(); ++group) {
+    if (pool_->layout().groups()[group].planes.empty()) continue;
     for (uint64_t row = 0; row < round.verdicts.size(); ++row) {
       if (seen[group * max_rows_ + row] == cuda::Verdict::kPassed) continue;
       round.verdicts[row] = KVSAFE_E_OWNERSHIP;

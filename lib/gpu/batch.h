@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "gpu/device_memory.h"
+#include "pool/step_pin.h"
 
 namespace kvsafe::gpu {
 
@@ -13,12 +14,8 @@ class Batch : public std::enable_shared_from_this<Batch> {
  public:
   static constexpr uint64_t kMaxRows = 65536;
   static constexpr size_t kMaxRounds = 16;  // That have begun, and whose verdicts are not taken.
-
-  struct Row {
-    std::shared_ptr<const Lease> lease;
-    uint64_t readable;
-    uint64_t page_count;
-  };
+  // For each table, on average: the runs of pages that different leases wrote.
+  static constexpr uint64_t kRunsPerTable = 256;
 
   static Result<std::shared_ptr<Batch>> create(const std::shared_ptr<Pool>& pool,
                                                uint64_t max_rows);
@@ -30,7 +27,7 @@ class Batch : public std::enable_shared_from_this<Batch> {
   // Ends them now, while the stream still exists.
   void let_go() noexcept;
 
-  Status begin(std::span<const Row> rows, void* given_stream);
+  Status begin(std::span<const StepRow> rows, void* given_stream);
   Status check(uint32_t group, uint32_t* tables, uint64_t row_stride, void* given_stream) const;
   // `done` gets a failure unless every row has passed.
   Status end(Completion<> done);
@@ -43,15 +40,15 @@ class Batch : public std::enable_shared_from_this<Batch> {
   // Where each array starts, both on the device and in a round's copy. The row count comes first.
   struct Offsets {
     uint64_t claims;
-    uint64_t runs;
     uint64_t verdicts;
+    uint64_t runs;  // A round copies only those that it uses.
     uint64_t end;
   };
 
   Batch(std::shared_ptr<Pool> pool, DeviceMemory& memory, uint64_t max_rows);
 
   bool is_open_on(Stream stream) const;
-  Status describe(std::span<const Row> rows, Round& round) const;
+  Status describe(std::span<const StepRow> rows, Round& round) const;
   Status follow_own_stream(Stream stream);
   Status judge(Round& round, const Status& result);
 
@@ -60,8 +57,7 @@ class Batch : public std::enable_shared_from_this<Batch> {
   const uint64_t max_rows_;
   const Offsets offsets_;
   Buffer on_device_;
-  std::shared_ptr<const Lease> zero_page_;
-  std::vector<uint32_t> zero_pages_;  // By group.
+  DeviceMemory::ZeroPage zero_page_;
   cuda::Event own_work_ = cuda::Event::kNone;
 
   mutable std::mutex mutex_;

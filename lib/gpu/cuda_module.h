@@ -17,10 +17,10 @@
 namespace kvsafe::cuda {
 
 // Raise the number with every change to this file, or to a kernel's arguments.
-inline constexpr char kModuleVersion[] = KVSAFE_MODULE_FOLDER "/cuda-1";
+inline constexpr char kModuleVersion[] = KVSAFE_MODULE_FOLDER "/cuda-2";
 
 struct Fault {
-  enum class Kind : uint8_t { kOther, kOutOfMemory, kCapturing };
+  enum class Kind : uint8_t { kOther, kOutOfMemory, kCapturing, kMisuse };
 
   Kind kind;
   const char* name;  // The driver's or NCCL's. Static.
@@ -42,7 +42,6 @@ struct Properties {
   std::string name;
   int major = 0;
   int minor = 0;
-  uint64_t memory_bytes = 0;
 };
 
 // A device's primary context, which it shares with the host. Thread-safe. No call changes the

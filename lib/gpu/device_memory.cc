@@ -9,11 +9,6 @@
 #include "base/invariant.h"
 
 namespace kvsafe::gpu {
-namespace {
-
-constexpr size_t kSecretBytes = 192;
-
-}  // namespace
 
 // Slots as a kernel takes them, and all that must live until it has run.
 struct DeviceMemory::Upload {
@@ -23,7 +18,19 @@ struct DeviceMemory::Upload {
     return gpu.copy(pages.bytes.data(), staged.bytes.data(), pages.bytes.size(), stream);
   }
 
-  cuda::Slots slots;
+  // A kernel takes one shard at a time. `launch` gets its slots, and how many came before it.
+  template <typename Launch>
+  Status for_each_shard(Launch launch) const noexcept {
+    cuda::Slots one = slots;
+    for (uint64_t shard = 0; shard < shard_count; ++shard, one.planes += planes_per_shard) {
+      KVSAFE_TRY(launch(one, shard));
+    }
+    return {};
+  }
+
+  cuda::Slots slots;  // Of the first shard.
+  uint64_t shard_count;
+  uint64_t planes_per_shard;
   Pin pin;
   Buffer staged;
   Buffer pages;
@@ -51,42 +58,50 @@ Status DeviceMemory::attach(Layout& layout) {
   if (layout.adopts_memory()) {
     for (size_t index = 0; index < layout.planes().size(); ++index) {
       const std::span<const std::byte> span = layout.span_of(index);
-      if (gpu_->device().can_reach(&span.front()) && gpu_->device().can_reach(&span.back())) {
+      if (span.empty() ||
+          (gpu_->device().can_reach(&span.front()) && gpu_->device().can_reach(&span.back()))) {
         continue;
       }
       return fail(Code::kInvalidArgument, "cuda:{} cannot reach the {} bytes of plane {}",
                   gpu_->ordinal(), span.size(), index);
     }
   } else {
-    KVSAFE_ASSIGN(
-        pages_, gpu_->allocate_zeroed(
-                    layout.bytes_to_allocate(),
-                    fmt::format("a pool of {} tokens", layout.page_count() * layout.page_tokens()),
-                    own_stream()));
+    KVSAFE_ASSIGN(pages_,
+                  gpu_->allocate_zeroed(layout.bytes_to_allocate(),
+                                        fmt::format("a pool of {} tokens", layout.token_capacity()),
+                                        own_stream()));
     layout.place_at(pages_.get());
   }
+  KVSAFE_TRY(on_device_->stock());
+  KVSAFE_TRY(pinned_->stock());
   KVSAFE_ASSIGN(tags_, TagMirror::create(*gpu_, layout, own_stream()));
   return describe_planes(layout);
 }
 
 Status DeviceMemory::describe_planes(const Layout& layout) {
-  Bytes constants(xxh3_secret(), xxh3_secret() + kSecretBytes);
-  uint64_t plain_bytes = 0;
-  uint64_t opaque_bytes = 0;
-  for (const Plane& plane : layout.planes()) {
-    const cuda::Plane seen{.base = plane.base,
-                           .page_stride = plane.page_stride,
-                           .token_stride = plane.token_stride,
-                           .head_stride = plane.head_stride,
-                           .plain_before = plain_bytes,
-                           .opaque_before = opaque_bytes,
-                           .head_count = static_cast<uint32_t>(plane.head_count),
-                           .head_bytes = static_cast<uint32_t>(plane.head_bytes()),
-                           .group = plane.group,
-                           .is_opaque = plane.opaque};
-    (plane.opaque ? opaque_bytes : plain_bytes) += plane.token_bytes();
-    const ByteView bytes = std::as_bytes(std::span(&seen, 1));
-    constants.insert(constants.end(), bytes.begin(), bytes.end());
+  Bytes constants(xxh3_secret(), xxh3_secret() + kXxh3SecretBytes);
+  uint64_t shard_count = 0;
+  for (const Group& group : layout.groups())
+    shard_count = std::max(shard_count, group.shards.size());
+  for (uint64_t shard = 0; shard < shard_count; ++shard) {
+    uint64_t plain_bytes = 0;
+    uint64_t opaque_bytes = 0;
+    for (const Plane& plane : layout.planes()) {
+      const bool is_held = plane.is_held && shard < layout.groups()[plane.group].shards.size();
+      const cuda::Plane seen{.base = is_held ? plane.base + shard * plane.shard_stride() : nullptr,
+                             .page_stride = plane.page_stride,
+                             .token_stride = plane.token_stride,
+                             .head_stride = plane.head_stride,
+                             .plain_before = plain_bytes,
+                             .opaque_before = opaque_bytes,
+                             .head_count = static_cast<uint32_t>(plane.head_count),
+                             .head_bytes = static_cast<uint32_t>(plane.head_bytes()),
+                             .group = plane.group,
+                             .is_opaque = plane.opaque};
+      (plane.opaque ? opaque_bytes : plain_bytes) += plane.token_bytes();
+      const ByteView bytes = std::as_bytes(std::span(&seen, 1));
+      constants.insert(constants.end(), bytes.begin(), bytes.end());
+    }
   }
   KVSAFE_ASSIGN(constants_, gpu_->allocate(Place::kDevice, constants.size(), "the pool's layout"));
   std::ignore = gpu_->copy(constants_.get(), constants.data(), constants.size(), own_stream());
@@ -107,9 +122,11 @@ Result<Pin> DeviceMemory::prepare_for_copies(std::span<std::byte> host_memory) {
 
 UniqueFd DeviceMemory::export_dma_buf(std::span<std::byte> range) {
   const auto page_bytes = static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
-  UniqueFd file(gpu_->device()
-                    .export_dma_buf({range.data(), round_up(range.size(), page_bytes)})
-                    .value_or(-1));
+  const uint64_t skew = std::bit_cast<uintptr_t>(range.data()) % page_bytes;
+  UniqueFd file(
+      gpu_->device()
+          .export_dma_buf({range.data() - skew, round_up(skew + range.size(), page_bytes)})
+          .value_or(-1));
   if (file) fcntl(file.get(), F_SETFD, FD_CLOEXEC);
   return file;
 }
@@ -118,22 +135,42 @@ Status DeviceMemory::publish_tags(Pool& pool) {
   return tags_->update(pool, *gpu_, *pinned_, *watcher_, own_stream());
 }
 
-Result<std::shared_ptr<const Lease>> DeviceMemory::zero_page(Pool& pool) {
-  const std::lock_guard lock(zero_page_mutex_);
-  if (auto held = zero_page_.lock()) return held;
+Result<DeviceMemory::ZeroPage> DeviceMemory::zero_page(Pool& pool) {
   const Layout& layout = pool.layout();
-  const uint64_t context_pages = divide_up(pool.limits().max_positions(), layout.page_tokens());
-  if (layout.page_count() <= context_pages) {
-    return fail(Code::kPoolTooSmall,
-                "a batch needs a page of zeros beside the context's {} pages, but the pool has {}",
-                context_pages, layout.page_count());
+  const std::lock_guard lock(zero_page_mutex_);
+  ZeroPage found;
+  if (pool.host_picks_pages()) {
+    if (pool.reserved_pages() == 0) {
+      return fail(Code::kPoolTooSmall, "a batch needs a page of zeros; set reserved_pages");
+    }
+    found.pin = pool.shared_from_this();
+    found.pages.assign(layout.groups().size(), static_cast<uint32_t>(pool.reserved_pages() - 1));
+  } else {
+    if (layout.token_capacity(1) < pool.limits().max_positions()) {
+      return fail(
+          Code::kPoolTooSmall,
+          "a batch needs a page of zeros beside the context's {} pages, but the pool has {}",
+          layout.groups()[0].pages_for(pool.limits().max_positions()), layout.page_count());
+    }
+    std::shared_ptr<const Lease> lease = zero_page_.lock();
+    if (!lease) {
+      KVSAFE_ASSIGN(Lease claimed, pool.admit({.tokens = {0}}));
+      zero_page_ = lease = std::make_shared<Lease>(std::move(claimed));
+    }
+    for (size_t group = 0; group < layout.groups().size(); ++group) {
+      lease->append_pages(group, {0, 1}, found.pages);
+    }
+    found.pin = std::move(lease);
   }
-  KVSAFE_ASSIGN(Lease claimed,
-                pool.claim(std::get<Accepted>(Gate(pool.limits()).admit({.tokens = {0}})), 1));
-  auto lease = std::make_shared<Lease>(std::move(claimed));
-  lease->fill({0, 1}, std::byte{0});
-  zero_page_ = lease;
-  return lease;
+  for (size_t number = 0; number < layout.groups().size(); ++number) {
+    const Group& group = layout.groups()[number];
+    if (group.planes.empty()) continue;
+    Slots slots{found.pin, &layout, group.region({0, group.page_tokens}),
+                PageList(layout.groups().size(), 1)};
+    slots.pages[number][0] = PageIndex{found.pages[number]};
+    fill(std::move(slots), std::byte{0}, nullptr);
+  }
+  return found;
 }
 
 Result<Stream> DeviceMemory::accept_any_stream(void* given) const {
@@ -198,29 +235,34 @@ Status DeviceMemory::prepare_step(Pool& pool) {
   return gpu_->await(own_stream());
 }
 
-cuda::Slots DeviceMemory::describe_slots(const Layout& layout, const Region& region) const {
-  const auto [planes, positions] = region;
+// To a kernel, a state is a page of one position.
+DeviceMemory::Upload DeviceMemory::describe_slots(const Layout& layout,
+                                                  const Region& region) const {
+  const auto [planes, positions, shards] = region;
+  const Group& group = layout.group_of(region);
   uint64_t token_bytes = 0;
   for (const Plane& plane : std::span(layout.planes()).subspan(planes.begin, planes.size())) {
     token_bytes = std::max(token_bytes, plane.token_bytes());
   }
-  const uint64_t pieces = divide_up(token_bytes * layout.block_tokens(), cuda::Slots::kPieceBytes);
+  const uint64_t block_slots = std::min(group.block_tokens, group.slot_count());
   const auto narrow = [](uint64_t value) { return static_cast<uint32_t>(value); };
-  return cuda::Slots{
-      .planes =
-          reinterpret_cast<const cuda::Plane*>(constants_.get() + kSecretBytes) + planes.begin,
+  const cuda::Slots first{
+      .planes = reinterpret_cast<const cuda::Plane*>(constants_.get() + kXxh3SecretBytes) +
+                (shards.begin - group.shards.begin) * layout.planes().size() + planes.begin,
       .plane_count = narrow(planes.size()),
-      .blocks_per_plane = narrow(layout.blocks_in(positions)),
-      .pieces_per_block = narrow(pieces),
-      .first_slot = narrow(positions.begin % layout.page_tokens()),
-      .token_count = narrow(positions.size()),
-      .page_tokens = narrow(layout.page_tokens()),
-      .block_tokens = narrow(layout.block_tokens())};
+      .blocks_per_plane = narrow(layout.blocks_in(region)),
+      .pieces_per_block = narrow(divide_up(token_bytes * block_slots, cuda::Slots::kPieceBytes)),
+      .first_slot = narrow(positions.begin % group.page_tokens),
+      .token_count = narrow(group.is_state ? 1 : positions.size()),
+      .page_tokens = narrow(group.slot_count()),
+      .block_tokens = narrow(block_slots)};
+  return {first, shards.size(), layout.planes().size()};
 }
 
 Result<DeviceMemory::Upload> DeviceMemory::prepare(Slots slots) const {
   const Layout& layout = *slots.layout;
-  Upload upload{describe_slots(layout, slots.region), std::move(slots.pin)};
+  Upload upload = describe_slots(layout, slots.region);
+  upload.pin = std::move(slots.pin);
   if (slots.block_count() * upload.slots.pieces_per_block > INT32_MAX) {
     return fail(Code::kInvalidArgument, "{} are too many for one launch; take them in parts",
                 describe(slots.region));
@@ -248,19 +290,21 @@ void DeviceMemory::fill(Slots slots, std::byte value, Stream stream) {
 // A few pages at a time, which fit in the arguments: a fill must not fail for want of a buffer.
 Status DeviceMemory::enqueue_fill(const Slots& slots, std::byte value, Stream stream) noexcept {
   const Layout& layout = *slots.layout;
-  const uint64_t page_tokens = layout.page_tokens();
+  const uint64_t page_tokens = layout.group_of(slots.region).page_tokens;
   const uint64_t first_position = round_down(slots.region.positions.begin, page_tokens);
   for (size_t group = 0; group < layout.groups().size(); ++group) {
     const std::span pages = slots.pages[group];
     for (size_t first = 0; first < pages.size(); first += cuda::Slots::kFewPages) {
       const size_t count = std::min<size_t>(cuda::Slots::kFewPages, pages.size() - first);
       const uint64_t begin = first_position + first * page_tokens;
-      const Region part =
-          slots.region.intersect({layout.groups()[group], {begin, begin + count * page_tokens}});
+      const Region part = slots.region.intersect(
+          layout.groups()[group].region({begin, begin + count * page_tokens}));
       if (part.empty()) break;
-      cuda::Fill job{describe_slots(layout, part), std::to_integer<uint8_t>(value)};
-      std::memcpy(job.slots.few_pages.data(), &pages[first], count * sizeof(PageIndex));
-      KVSAFE_TRY(gpu_->launch(job, stream));
+      Upload upload = describe_slots(layout, part);
+      std::memcpy(upload.slots.few_pages.data(), &pages[first], count * sizeof(PageIndex));
+      KVSAFE_TRY(upload.for_each_shard([&](const cuda::Slots& shard, uint64_t /*index*/) {
+        return gpu_->launch(cuda::Fill{shard, std::to_integer<uint8_t>(value)}, stream);
+      }));
     }
   }
   return {};
@@ -296,10 +340,12 @@ void DeviceMemory::digest(Slots slots, Stream stream, Completion<std::vector<uin
       [&]() -> Status {
         std::byte* const results = work->on_device.bytes.data();
         KVSAFE_TRY(work->upload.send(*gpu_, stream));
-        KVSAFE_TRY(gpu_->launch(
-            cuda::Digest{work->upload.slots, reinterpret_cast<const uint8_t*>(constants_.get()),
-                         reinterpret_cast<uint64_t*>(results)},
-            stream));
+        KVSAFE_TRY(work->upload.for_each_shard([&](const cuda::Slots& shard, uint64_t index) {
+          return gpu_->launch(
+              cuda::Digest{shard, reinterpret_cast<const uint8_t*>(constants_.get()),
+                           reinterpret_cast<uint64_t*>(results) + index * shard.block_count()},
+              stream);
+        }));
         return gpu_->copy(work->on_host.bytes.data(), results, size_bytes, stream);
       });
 }
@@ -327,7 +373,7 @@ void DeviceMemory::copy(Slots slots, Buffer buffer, bool is_gather, Stream strea
     return done(fail(std::move(why)));
   }
   if (!in_place && !is_gather) std::ranges::copy(bytes, bounce->bytes.begin());
-  const cuda::Copy job{upload->slots, in_place ? in_place : bounce->bytes.data(), is_gather};
+  std::byte* const place = in_place ? in_place : bounce->bytes.data();
   Pin pin = std::move(upload->pin);
   watcher_->run(
       stream,
@@ -338,8 +384,12 @@ void DeviceMemory::copy(Slots slots, Buffer buffer, bool is_gather, Stream strea
         buffer = {};
         done(std::move(result));
       },
-      [&] {
-        return upload->send(*gpu_, stream).and_then([&] { return gpu_->launch(job, stream); });
+      [&]() -> Status {
+        KVSAFE_TRY(upload->send(*gpu_, stream));
+        return upload->for_each_shard([&](const cuda::Slots& shard, uint64_t index) {
+          const uint64_t offset = index * (bytes.size() / upload->shard_count);
+          return gpu_->launch(cuda::Copy{shard, place + offset, is_gather}, stream);
+        });
       });
 }
 

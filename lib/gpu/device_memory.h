@@ -20,8 +20,12 @@ class DeviceMemory final : public Memory {
   // Of the tags as of the last publish_tags(), for work that follows that on the pool's own stream.
   cuda::Guard guard_of(size_t group) const { return tags_->guard_of(group); }
   Status publish_tags(Pool& pool);
-  // A page of zeros in every group. There is one for as long as anyone holds it.
-  Result<std::shared_ptr<const Lease>> zero_page(Pool& pool);
+  // A page of zeros in every group. It is the same one for as long as anyone holds it.
+  struct ZeroPage {
+    Pin pin;
+    std::vector<uint32_t> pages;
+  };
+  Result<ZeroPage> zero_page(Pool& pool);
 
   // As accept_stream(), for work that may be captured.
   Result<Stream> accept_any_stream(void* given) const;
@@ -54,7 +58,7 @@ class DeviceMemory final : public Memory {
   Stream or_own(Stream stream) const { return stream ? stream : own_stream(); }
   Status describe_planes(const Layout& layout);
   // All but the pages.
-  cuda::Slots describe_slots(const Layout& layout, const Region& region) const;
+  Upload describe_slots(const Layout& layout, const Region& region) const;
   Result<Upload> prepare(Slots slots) const;
   Status enqueue_fill(const Slots& slots, std::byte value, Stream stream) noexcept;
   void copy(Slots slots, Buffer buffer, bool is_gather, Stream stream, Completion<> done);
@@ -66,7 +70,7 @@ class DeviceMemory final : public Memory {
   const std::shared_ptr<Scratch> pinned_;
   std::shared_ptr<void> stream_;
   Allocation pages_;      // Null if they are adopted.
-  Allocation constants_;  // XXH3's secret, and then the planes.
+  Allocation constants_;  // XXH3's secret, and then the planes of each shard that it holds.
   std::unique_ptr<TagMirror> tags_;
   std::span<std::byte> host_memory_;  // What has been prepared for copies.
   std::byte* host_memory_on_device_ = nullptr;

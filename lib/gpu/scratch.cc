@@ -10,8 +10,15 @@ namespace {
 constexpr uint64_t kLeastBufferBytes = 1024;
 // The driver packs smaller allocations together, and sharing one would then share its neighbours.
 constexpr uint64_t kLeastSlabBytes = uint64_t{2} << 20;
+constexpr uint64_t kStockBytes = uint64_t{8} << 20;
 
 }  // namespace
+
+Status Scratch::stock() {
+  const std::lock_guard lock(mutex_);
+  KVSAFE_ASSIGN(uncut_, add_slab(kStockBytes));
+  return {};
+}
 
 Result<Buffer> Scratch::take(uint64_t size_bytes) {
   if (size_bytes > kMaxBytes) {
@@ -21,7 +28,7 @@ Result<Buffer> Scratch::take(uint64_t size_bytes) {
   const uint64_t buffer_bytes = std::bit_ceil(std::max(size_bytes, kLeastBufferBytes));
   Shelf& shelf = shelves_[std::countr_zero(buffer_bytes)];
   std::unique_lock lock(mutex_);
-  if (shelf.free.empty()) KVSAFE_TRY(add_slab(shelf, buffer_bytes));
+  if (shelf.free.empty()) KVSAFE_TRY(add_buffer(shelf, buffer_bytes));
   std::byte* const bytes = shelf.free.back();
   shelf.free.pop_back();
   lock.unlock();
@@ -42,21 +49,29 @@ Scratch::Slab Scratch::slab_of(const std::byte* lent) const {
   return *slab;
 }
 
-Status Scratch::add_slab(Shelf& shelf, uint64_t buffer_bytes) {
-  const uint64_t slab_bytes = std::max(buffer_bytes, kLeastSlabBytes);
-  if (total_bytes_ + slab_bytes > kMaxBytes) {
+Status Scratch::add_buffer(Shelf& shelf, uint64_t buffer_bytes) {
+  make_room_for(shelf.count + 1, shelf.free);  // So that returning cannot fail.
+  std::span<std::byte> own;
+  std::span<std::byte>& from = buffer_bytes < kLeastSlabBytes ? uncut_ : own;
+  if (from.size() < buffer_bytes) {
+    KVSAFE_ASSIGN(from, add_slab(std::max(buffer_bytes, kLeastSlabBytes)));
+  }
+  shelf.free.push_back(from.data());
+  ++shelf.count;
+  from = from.subspan(buffer_bytes);
+  return {};
+}
+
+Result<std::span<std::byte>> Scratch::add_slab(uint64_t size_bytes) {
+  if (total_bytes_ + size_bytes > kMaxBytes) {
     return fail(Code::kOverloaded, "work in flight on cuda:{} has reached its limit of {} bytes",
                 gpu_->ordinal(), kMaxBytes);
   }
-  shelf.free.reserve(shelf.count + slab_bytes / buffer_bytes);  // So that returning cannot fail.
   make_room_for_one(slabs_);
-  KVSAFE_ASSIGN(Allocation memory, gpu_->allocate(place_, slab_bytes, "work in flight"));
-  for (uint64_t offset = 0; offset < slab_bytes; offset += buffer_bytes, ++shelf.count) {
-    shelf.free.push_back(memory.get() + offset);
-  }
-  slabs_.push_back({std::move(memory), slab_bytes});
-  total_bytes_ += slab_bytes;
-  return {};
+  KVSAFE_ASSIGN(Allocation memory, gpu_->allocate(place_, size_bytes, "work in flight"));
+  slabs_.push_back({std::move(memory), size_bytes});
+  total_bytes_ += size_bytes;
+  return std::span(slabs_.back().memory.get(), size_bytes);
 }
 
 }  // namespace kvsafe::gpu

@@ -20,14 +20,12 @@ class TagMirror {
   cuda::Guard guard_of(size_t group) const;
 
  private:
-  TagMirror(Allocation tags, const Layout& layout)
-      : tags_(std::move(tags)),
-        page_count_(static_cast<uint32_t>(layout.page_count())),
-        page_tokens_(static_cast<uint32_t>(layout.page_tokens())) {}
+  TagMirror(Allocation tags, const Layout& layout, std::vector<uint64_t> firsts)
+      : tags_(std::move(tags)), layout_(layout), firsts_(std::move(firsts)) {}
 
   const Allocation tags_;
-  const uint32_t page_count_;
-  const uint32_t page_tokens_;
+  const Layout& layout_;                // The pool's.
+  const std::vector<uint64_t> firsts_;  // Where each set's tags start.
   std::mutex mutex_;  // Whoever finds no change must find the last ones already on the stream.
 };
 

@@ -29,8 +29,7 @@ struct Config {
   bool tied;
 };
 
-Result<Config> read_config(const std::string& path) {
-  KVSAFE_ASSIGN(Json json, Json::read(path, kMaxConfigBytes));
+Result<Config> read_config(Json json) {
   KVSAFE_ASSIGN(const Family* family, family_of(json));
   KVSAFE_ASSIGN(ModelDescription model, family->describe(json));
   KVSAFE_ASSIGN(const bool tied, json["tie_word_embeddings"].flag(family->tied_by_default));
@@ -187,8 +186,12 @@ void hash_mathematics(const ModelDescription& model, Hasher& hasher) {
 
 }  // namespace
 
-Result<CheckpointOutline> CheckpointOutline::read(const std::string& path) {
-  KVSAFE_ASSIGN(Config config, read_config(check_folder(path) ? path + "/config.json" : path));
+Result<Json> read_config_json(const std::string& path) {
+  return Json::read(check_folder(path) ? path + "/config.json" : path, kMaxConfigBytes);
+}
+
+Result<CheckpointOutline> CheckpointOutline::read(const Json& json) {
+  KVSAFE_ASSIGN(Config config, read_config(json));
   if (config.tied) config.model.output = config.model.token_embedding;
   KVSAFE_TRY(add_stop_tokens(config.json, config.model));
   KVSAFE_ASSIGN(const Dtype dtype, read_weight_dtype(config.json));
@@ -200,7 +203,7 @@ Checkpoint::Checkpoint(ModelDescription description, std::shared_ptr<const Tenso
 
 Result<Checkpoint> Checkpoint::open(const std::string& folder) {
   KVSAFE_TRY(check_folder(folder));
-  KVSAFE_ASSIGN(Config config, read_config(folder + "/config.json"));
+  KVSAFE_ASSIGN(Config config, read_config_json(folder).and_then(read_config));
   KVSAFE_TRY(read_stop_tokens(folder, config));
 
   ModelDescription& model = config.model;

@@ -57,25 +57,42 @@ Status Endpoint::add_seal(const Transfer& transfer, std::shared_ptr<const Seal> 
 }
 
 Status Endpoint::pull(std::string address, const Ticket& ticket, Lease& lease, const Region& region,
-                      Duration timeout, std::shared_ptr<Operation> operation) {
+                      std::shared_ptr<Arrival> into, Duration timeout,
+                      std::shared_ptr<Operation> operation) {
   KVSAFE_TRY(parse_address(address));
   KVSAFE_TRY(check_region(lease, region));
+  if (into && (into->lease_pin() != lease.pin() ||
+               !is_whole_blocks(lease.pool().layout(), region, into->region()))) {
+    return fail(Code::kInvalidArgument,
+                "the pin is of another lease, or {} are not blocks of its {}", describe(region),
+                describe(into->region()));
+  }
   // A write that has begun leaves its mark on the lease, so nothing may fail after that.
-  const auto into = std::make_shared<std::optional<WritePin>>();
-  const Task post = shell_->prepare([this, timeout, address = std::move(address), ticket, into,
+  const bool has_pin = into != nullptr;
+  const auto own = std::make_shared<std::optional<WritePin>>();
+  const Task post = shell_->prepare([this, timeout, address = std::move(address), ticket, region,
+                                     own, into = std::move(into),
                                      operation = std::move(operation)](Machine& machine) mutable {
-    Transfers& transfers = machine.transfers();
     const auto delivery = std::make_shared<Delivery>();
-    transfers.pulls.open(
-        transfers.peers.dial(address), ticket, std::move(**into),
-        [operation, delivery](const Delivery& so_far, uint64_t total) {
-          *delivery = so_far;
-          operation->progress(so_far.verified_bytes, total);
-        },
-        [operation, delivery, deadline = abort_after(timeout, machine, Side::kDestination, ticket)](
-            const Status& result) { operation->end(result, *delivery); });
+    const auto open = [&](auto slots) {
+      Transfers& transfers = machine.transfers();
+      transfers.pulls.open(
+          transfers.peers.dial(address), ticket, std::move(slots),
+          [operation, delivery](const Delivery& so_far, uint64_t total) {
+            *delivery = so_far;
+            operation->progress(so_far.verified_bytes, total);
+          },
+          [operation, delivery,
+           deadline = abort_after(timeout, machine, Side::kDestination, ticket)](
+              const Status& result) { operation->end(result, *delivery); });
+    };
+    into ? open(Arrival::Part(std::move(into), region)) : open(std::move(**own));
   });
-  KVSAFE_ASSIGN(*into, lease.begin_write(region));
+  if (has_pin) {
+    lease.pool().memory().follow_writes(lease.pin(), nullptr);
+  } else {
+    KVSAFE_ASSIGN(*own, lease.begin_write(region, nullptr, Lease::Writer::kTransfer));
+  }
   post();
   return {};
 }

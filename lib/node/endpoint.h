@@ -33,8 +33,10 @@ class Endpoint {
   Status offer(const Ticket& ticket, const Lease& lease, const Region& region, Duration timeout,
                std::shared_ptr<Operation> operation);
   Status add_seal(const Transfer& transfer, std::shared_ptr<const Seal> seal);
+  // With `into`, the slots are that arrival's, and somebody else commits them.
   Status pull(std::string address, const Ticket& ticket, Lease& lease, const Region& region,
-              Duration timeout, std::shared_ptr<Operation> operation);
+              std::shared_ptr<Arrival> into, Duration timeout,
+              std::shared_ptr<Operation> operation);
   // As the source if there is no `address`.
   Status refuse(std::optional<std::string> address, const Ticket& ticket, Error why);
   // Calling the result, once, cancels the transfer. That cannot fail.

@@ -105,10 +105,11 @@ void HostNoticeboard::post(const Notice& notice) {
                               .record = std::make_shared<Event::Record>(record)});
 }
 
-Status Wakeups::push(const std::shared_ptr<EventQueue>& queue, const Event& event) {
+Status Wakeups::push(const std::shared_ptr<EventQueue>& queue, std::span<const Event> events) {
   if (due_.empty() || due_.back() != queue) due_.push_back(queue);
   const std::lock_guard lock(queue->mutex_);
-  return queue->append(event);
+  for (const Event& event : events) KVSAFE_TRY(queue->append(event));
+  return {};
 }
 
 void Wakeups::flush() noexcept {
@@ -166,9 +167,9 @@ void Operation::notify(Event event) {
   std::ignore = queue_->push(event);
 }
 
-Status Operation::emit(Event& event, Wakeups& wakeups) {
-  event.user_data = user_data_;
-  return wakeups.push(queue_, event);
+Status Operation::emit(std::span<Event> events, Wakeups& wakeups) {
+  for (Event& event : events) event.user_data = user_data_;
+  return wakeups.push(queue_, events);
 }
 
 void Operation::end(Outcome outcome) noexcept {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -111,8 +112,9 @@ class HostNoticeboard final : public Noticeboard {
 // thread.
 class Wakeups {
  public:
-  // As EventQueue::push(), but a poller that is asleep stays so until flush().
-  Status push(const std::shared_ptr<EventQueue>& queue, const Event& event);
+  // As EventQueue::push(), but no poll falls between the events, and a poller that is asleep stays
+  // so until flush().
+  Status push(const std::shared_ptr<EventQueue>& queue, std::span<const Event> events);
   void flush() noexcept;
 
  private:
@@ -135,8 +137,8 @@ class Operation {
 
   void accept();
   void progress(uint64_t done, uint64_t total);
-  // Fills in the event's `user_data`.
-  Status emit(Event& event, Wakeups& wakeups);
+  // Fills in their `user_data`.
+  Status emit(std::span<Event> events, Wakeups& wakeups);
   void end(Outcome outcome) noexcept;
   // For the KV layer, whose operations simply succeed or fail.
   void end(const Status& result, const Delivery& delivery = {}) noexcept;

@@ -35,22 +35,18 @@ Status HostRecipient::on_token(const Sample& sample, std::string_view text) {
     if (!wants_more) logits_.reset();
   }
   if (mask_is_due_) *mask_is_due_ = true;
-  token_event_.token = sample.token;
-  token_event_.logprob = sample.logprob;
-  token_event_.top.assign(sample.top.begin(), sample.top.end());
-  KVSAFE_TRY(emit_with_text(token_event_, text));
-  while (!text.empty()) {
-    Event more{.kind = KVSAFE_EVENT_TEXT};
-    KVSAFE_TRY(emit_with_text(more, text));
+  token_events_.resize(1);
+  Event& first = token_events_.front();
+  first.kind = KVSAFE_EVENT_TOKEN;
+  first.token = sample.token;
+  first.logprob = sample.logprob;
+  first.top.assign(sample.top.begin(), sample.top.end());
+  for (;;) {
+    token_events_.back().text = utf8_prefix(text, KVSAFE_TEXT_SIZE - 1);
+    text.remove_prefix(token_events_.back().text.size());
+    if (text.empty()) return operation_->emit(token_events_, wakeups_);
+    token_events_.push_back({.kind = KVSAFE_EVENT_TEXT});
   }
-  return {};
-}
-
-// Takes as much from `text` as an event holds.
-Status HostRecipient::emit_with_text(Event& event, std::string_view& text) {
-  event.text = utf8_prefix(text, KVSAFE_TEXT_SIZE - 1);
-  text.remove_prefix(event.text.size());
-  return operation_->emit(event, wakeups_);
 }
 
 }  // namespace kvsafe

@@ -42,13 +42,11 @@ class HostRecipient final : public Recipient {
   void on_end(const Outcome& outcome) override { operation_->end(outcome); }
 
  private:
-  Status emit_with_text(Event& event, std::string_view& text);
-
   std::shared_ptr<Operation> operation_;
   Wakeups& wakeups_;
   std::shared_ptr<KeptLogits> logits_;  // Null once it wants no more.
   MaskIsDue mask_is_due_;
-  Event token_event_{.kind = KVSAFE_EVENT_TOKEN};  // Kept for its buffers.
+  std::vector<Event> token_events_;  // Kept for its buffers.
 };
 
 }  // namespace kvsafe

@@ -27,7 +27,7 @@ Result<Limits> limits_of(const NodeSettings& settings, const kvsafe_runner& tabl
   std::optional<uint64_t> adopted_tokens;
   if (layout.page_count != 0) {
     KVSAFE_ASSIGN(const Layout parsed, Layout::parse(table.layout));
-    adopted_tokens = parsed.page_count() * parsed.page_tokens();
+    adopted_tokens = parsed.token_capacity();
   }
   return limits_of(settings, table.context_tokens, adopted_tokens);
 }
@@ -90,12 +90,12 @@ Result<Limits> limits_of(const NodeSettings& settings, uint64_t model_context,
 // Whatever can be refused quickly is refused before the weights are read.
 Result<std::shared_ptr<Node>> Node::create(NodeSettings settings) {
   const DefaultFloatMode exact;  // Loading computes RoPE's frequencies on the host's thread.
-  KVSAFE_ASSIGN(std::unique_ptr<Memory> memory, gpu::make_memory(settings.gpu));
   std::shared_ptr<Node> node(new Node);
   if (auto* built_in = std::get_if<BuiltInRunner>(&settings.runner)) {
     KVSAFE_ASSIGN(const Checkpoint checkpoint, Checkpoint::open(built_in->model_path));
     KVSAFE_ASSIGN(Limits limits, limits_of(settings, checkpoint.description().context_tokens));
     KVSAFE_ASSIGN(node->shell_, Shell::create(settings.network, settings.log));
+    KVSAFE_ASSIGN(std::unique_ptr<Memory> memory, gpu::make_memory(settings.gpu));
     const auto* const on_gpu = dynamic_cast<const gpu::DeviceMemory*>(memory.get());
     KVSAFE_ASSIGN(const kvsafe_runner table,
                   on_gpu ? load_cuda_runner(checkpoint, built_in->options, *on_gpu)
@@ -107,6 +107,7 @@ Result<std::shared_ptr<Node>> Node::create(NodeSettings settings) {
     const auto& table = std::get<kvsafe_runner>(settings.runner);
     KVSAFE_ASSIGN(Limits limits, limits_of(settings, table));
     KVSAFE_ASSIGN(node->shell_, Shell::create(settings.network, settings.log));
+    KVSAFE_ASSIGN(std::unique_ptr<Memory> memory, gpu::make_memory(settings.gpu));
     node->runner_.emplace(table);
     KVSAFE_TRY(node->start(table, std::move(limits), std::move(memory), settings));
   }
@@ -121,6 +122,10 @@ Status Node::start(const kvsafe_runner& table, Limits limits, std::unique_ptr<Me
   KVSAFE_ASSIGN(std::string arithmetic,
                 read_string(table.arithmetic, kMaxModelIdBytes, "arithmetic"));
   KVSAFE_ASSIGN(Layout parsed, Layout::parse(table.layout, limits.pool_tokens()));
+  if (!parsed.is_plain()) {
+    return fail(Code::kUnsupported,
+                "a runner's layout has no groups, ranks, flags or planes elsewhere; use a pool");
+  }
   // Memory that can be shared seldom gets huge pages, and only a prefill node's is ever read.
   const bool is_read = settings.role == Role::kPrefill && settings.network &&
                        settings.network->carriers.allows(CarrierSettings::Choice::kShm);

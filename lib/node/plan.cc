@@ -6,56 +6,74 @@
 #include "base/float_mode.h"
 #include "decode/sampler.h"
 #include "model/checkpoint.h"
+#include "model/latent_cache.h"
 #include "runner/cpu_runner.h"
 #include "runner/cuda_runner.h"
 
 namespace kvsafe {
 namespace {
 
-// No sum here overflows: the limits on a model's sizes keep its weights under 2^63 bytes, and
-// those on a layout keep its pool under 2^61.
-class Planner {
- public:
-  Planner(const NodeSettings& settings, const RunnerOptions& options,
-          const CheckpointOutline& outline)
-      : settings_(settings),
-        model_(outline.description),
-        kv_(model_, options, settings.gpu ? cuda::kHeadAlignment : 1),
-        runner_(settings.gpu
-                    ? size_cuda_runner(outline, settings.serving.max_step_tokens())
-                    : size_cpu_runner(outline, options, settings.serving.max_step_tokens())) {}
+// The pool's part of a plan. No sum here overflows: the limits on a model's sizes keep its weights
+// under 2^63 bytes, and those on a layout keep its pool under 2^61.
+Result<kvsafe_plan> plan_pool(const kvsafe_layout& shape, uint64_t model_context_tokens,
+                              uint64_t context_tokens, uint64_t concurrency) {
+  const uint64_t pool_tokens = concurrency * round_up(context_tokens, shape.page_tokens);
+  KVSAFE_ASSIGN(const Layout layout, Layout::parse(&shape, pool_tokens));
+  return kvsafe_plan{.struct_size = sizeof(kvsafe_plan),
+                     .context_tokens = context_tokens,
+                     .concurrency = concurrency,
+                     .pool_tokens = pool_tokens,
+                     .model_context_tokens = model_context_tokens,
+                     .token_bytes = layout.bytes_in(layout.all_planes({0, 1})),
+                     .pool_bytes = Pool::size_bytes(layout),
+                     .total_bytes = Pool::size_bytes(layout)};
+}
 
-  Result<kvsafe_plan> plan(uint64_t context_tokens, uint64_t concurrency) const {
-    const kvsafe_layout shape = kv_.layout();
-    const uint64_t pool_tokens = concurrency * round_up(context_tokens, shape.page_tokens);
-    KVSAFE_ASSIGN(const Layout layout, Layout::parse(&shape, pool_tokens));
-    kvsafe_plan plan = {.struct_size = sizeof plan,
-                        .context_tokens = context_tokens,
-                        .concurrency = concurrency,
-                        .pool_tokens = pool_tokens,
-                        .model_context_tokens = model_.context_tokens,
-                        .token_bytes = layout.bytes_in(layout.all_planes({0, 1})),
-                        .pool_bytes = Pool::size_bytes(layout),
-                        .weight_bytes = runner_.weight_bytes,
-                        .working_bytes = runner_.scratch_bytes + sampling_bytes(layout)};
-    plan.total_bytes = plan.pool_bytes + plan.weight_bytes + plan.working_bytes;
-    return plan;
-  }
+// At worst the pool is full of requests of one page, and each wants logits from the same step.
+uint64_t sampling_bytes(const NodeSettings& settings, uint64_t vocab_size, uint64_t page_count) {
+  if (settings.role == Role::kPrefill || settings.gpu) return 0;
+  return std::min(settings.serving.max_running, page_count) * vocab_size * sizeof(float) +
+         Sampler::Scratch::size_bytes(vocab_size);
+}
 
- private:
-  // At worst the pool is full of requests of one page, and each wants logits from the same step.
-  uint64_t sampling_bytes(const Layout& layout) const {
-    if (settings_.role == Role::kPrefill || settings_.gpu) return 0;
-    const uint64_t row_count = std::min(settings_.serving.max_running, layout.page_count());
-    return row_count * model_.vocab_size * sizeof(float) +
-           Sampler::Scratch::size_bytes(model_.vocab_size);
-  }
-
-  const NodeSettings& settings_;
-  const ModelDescription& model_;
-  KvShape kv_;
-  RunnerSizes runner_;
+struct Planner {
+  uint64_t model_context_tokens;
+  Function<Result<kvsafe_plan>(uint64_t context_tokens, uint64_t concurrency)> plan;
 };
+
+Result<Planner> planner_with_runner(const NodeSettings& settings, const RunnerOptions& options,
+                                    const Json& config) {
+  KVSAFE_ASSIGN(const auto outline, CheckpointOutline::read(config));
+  const ModelDescription& model = outline.description;
+  if (options.kv_dtype == Dtype::kF8E4M3) {
+    return fail(Code::kUnsupported, "the built-in runner keeps no KV in FP8; choose f16 or bf16");
+  }
+  if (settings.gpu) KVSAFE_TRY(check_cuda_can_run(model, options));
+  const uint64_t step_tokens = settings.serving.max_step_tokens();
+  const RunnerSizes runner = settings.gpu ? size_cuda_runner(outline, step_tokens)
+                                          : size_cpu_runner(outline, options, step_tokens);
+  auto plan = [&settings, runner, longest = model.context_tokens, vocab_size = model.vocab_size,
+               kv = KvShape(model, options, settings.gpu ? cuda::kHeadAlignment : 1)](
+                  uint64_t context_tokens, uint64_t concurrency) -> Result<kvsafe_plan> {
+    const kvsafe_layout shape = kv.layout();
+    KVSAFE_ASSIGN(kvsafe_plan made, plan_pool(shape, longest, context_tokens, concurrency));
+    made.weight_bytes = runner.weight_bytes;
+    made.working_bytes = runner.scratch_bytes +
+                         sampling_bytes(settings, vocab_size, made.pool_tokens / shape.page_tokens);
+    made.total_bytes += made.weight_bytes + made.working_bytes;
+    return made;
+  };
+  return Planner{model.context_tokens, std::move(plan)};
+}
+
+Planner planner_of_pool_alone(const LatentCache& cache, const RunnerOptions& options) {
+  return {cache.context_tokens, [cache, &options](uint64_t context_tokens, uint64_t concurrency) {
+            const std::vector<kvsafe_plane> planes = cache.planes(options.kv_dtype);
+            return plan_pool({sizeof(kvsafe_layout), planes.data(), planes.size(),
+                              sizeof(kvsafe_plane), 0, options.page_tokens},
+                             cache.context_tokens, context_tokens, concurrency);
+          }};
+}
 
 // The plan for the greatest value from 1 to `most` that fits. Plans grow with their value.
 template <typename PlanFor>
@@ -91,12 +109,13 @@ Result<kvsafe_plan> plan_node(const NodeSettings& settings, std::optional<uint64
 
   const DefaultFloatMode exact;  // Describing a model computes RoPE's frequencies.
   const auto& built_in = std::get<BuiltInRunner>(settings.runner);
-  KVSAFE_ASSIGN(const auto outline, CheckpointOutline::read(built_in.model_path));
-  KVSAFE_ASSIGN(const Limits limits, limits_of(settings, outline.description.context_tokens));
+  KVSAFE_ASSIGN(const Json config, read_config_json(built_in.model_path));
+  KVSAFE_ASSIGN(const auto latent, LatentCache::read(config));
+  KVSAFE_ASSIGN(const Planner planner,
+                latent ? planner_of_pool_alone(*latent, built_in.options)
+                       : planner_with_runner(settings, built_in.options, config));
+  KVSAFE_ASSIGN(const Limits limits, limits_of(settings, planner.model_context_tokens));
   const uint64_t context_tokens = limits.max_positions();
-
-  if (settings.gpu) KVSAFE_TRY(check_cuda_can_run(outline.description, built_in.options));
-  const Planner planner(settings, built_in.options, outline);
   if (!memory_bytes) return planner.plan(context_tokens, concurrency.value_or(1));
   if (concurrency) {
     return largest_within(*memory_bytes, context_tokens,

@@ -9,18 +9,67 @@
 
 namespace kvsafe {
 
+Arrival::Part::~Part() {
+  // Short enough to need no allocation.
+  if (arrival_ && has_begun_) end(fail(Error{Code::kCancelled, "it was dropped"}));
+}
+
+uint64_t Arrival::Part::size_bytes() const { return arrival_->pool().layout().bytes_in(region_); }
+
+Status Arrival::Part::begin() {
+  const std::lock_guard lock(arrival_->mutex_);
+  if (std::ranges::any_of(arrival_->begun_, [&](auto& other) { return other.overlaps(region_); })) {
+    return fail(Code::kIntegrity, "some of {} come twice", describe(region_));
+  }
+  arrival_->begun_.push_back(region_);
+  ++arrival_->running_count_;
+  has_begun_ = true;
+  return {};
+}
+
+void Arrival::Part::withdraw() noexcept {
+  {
+    const std::lock_guard lock(arrival_->mutex_);
+    std::erase(arrival_->begun_, region_);
+  }
+  end({});
+}
+
+void Arrival::Part::end(const Status& result) noexcept {
+  const std::shared_ptr<Arrival> arrival = std::move(arrival_);
+  const std::lock_guard lock(arrival->mutex_);
+  arrival->running_count_ -= has_begun_ ? 1 : 0;
+  if (!result && arrival->failure_) arrival->failure_ = fail(result.error());
+}
+
+Result<std::shared_ptr<Arrival>> Arrival::begin(Lease& lease, const Region& region, Stream stream) {
+  std::shared_ptr<Arrival> arrival(new Arrival);
+  KVSAFE_ASSIGN(WritePin pin, lease.begin_write(region, stream, Lease::Writer::kTransfer));
+  arrival->reservation_ = std::move(pin.reservation_);
+  arrival->region_ = region;
+  lease.pool().memory().note_write(arrival->lease_pin(), stream);  // Of its tail's zeros.
+  return arrival;
+}
+
 Arrival::Arrival(WritePin pin)
     : reservation_(std::move(pin.reservation_)), region_(reservation_->region()) {}
 
-std::shared_ptr<Arrival> Arrival::borrowing(const WritePin& pin) {
-  return std::make_shared<Arrival>(WritePin(pin.reservation_));
+Arrival::~Arrival() {
+  if (is_committed_ || !reservation_) return;
+  try {
+    Holding& holding = reservation_->holding();
+    for (Slots& slots : holding.resolve_foreign(region_, reservation_)) {
+      pool().memory().fill(std::move(slots), std::byte{0}, nullptr);
+    }
+  } catch (...) {  // NOLINT(bugprone-empty-catch): out of memory. The first write zeroes them.
+  }
 }
 
 Pool& Arrival::pool() const { return reservation_->holding().pool(); }
 
-uint64_t Arrival::size_bytes() const { return pool().layout().bytes_in(region_); }
-
 Hash128 Arrival::binding() const { return reservation_->holding().binding(); }
+
+Pin Arrival::lease_pin() const { return reservation_->holding().shared_from_this(); }
 
 Slots Arrival::destination(const Region& part) {
   const std::lock_guard lock(mutex_);
@@ -57,7 +106,8 @@ Status Arrival::judge(const Manifest& theirs, std::vector<uint64_t> digests) {
 Status Arrival::compare(const Manifest& theirs, std::vector<uint64_t> digests) {
   const Layout& layout = pool().layout();
   const Region& part = theirs.region;
-  const Manifest ours = Manifest::bind(binding(), part, layout.block_tokens(), std::move(digests));
+  const Group& group = layout.group_of(part);
+  const Manifest ours = Manifest::bind(binding(), part, group.block_tokens, std::move(digests));
   if (ours.checksums.size() != theirs.checksums.size()) {
     return fail(Code::kIntegrity, "the manifest has {} checksums for the {} blocks of {}",
                 theirs.checksums.size(), ours.checksums.size(), describe(part));
@@ -65,33 +115,51 @@ Status Arrival::compare(const Manifest& theirs, std::vector<uint64_t> digests) {
   const auto wrong = std::ranges::mismatch(ours.checksums, theirs.checksums).in1;
   if (wrong != ours.checksums.end()) {
     const auto index = static_cast<uint64_t>(wrong - ours.checksums.begin());
-    const uint64_t blocks = layout.blocks_in(part.positions);
-    const uint64_t position = part.positions.begin + index % blocks * layout.block_tokens();
-    const uint64_t plane = part.planes.begin + index / blocks;
-    const uint64_t ordinal = position / layout.page_tokens();
+    const uint64_t blocks = layout.blocks_in(part);
+    const uint64_t position = part.positions.begin + index % blocks * group.block_tokens;
+    const uint64_t plane = part.planes.begin + index / blocks % part.planes.size();
+    const uint64_t shard = part.shards.begin + index / blocks / part.planes.size();
+    const uint64_t ordinal = position / group.page_tokens;
     std::vector<uint32_t> page;
     reservation_->holding().append_pages(layout.planes()[plane].group, {ordinal, ordinal + 1},
                                          page);
-    return fail(Code::kIntegrity,
-                "the block at position {} of plane {}, in page {}, does not match its checksum: it "
-                "is damaged, misplaced or another request's",
-                position, plane, page.front());
+    return fail(
+        Code::kIntegrity,
+        "the block at position {} of plane {}{}, in page {}, does not match its checksum: it "
+        "is damaged, misplaced or another request's",
+        position, plane, group.shard_count == 1 ? "" : fmt::format(", shard {}", shard),
+        page.front());
   }
   const std::lock_guard lock(mutex_);
   verified_.add(part);
   return {};
 }
 
+Status Arrival::check_verified(const Region& part) const {
+  const std::lock_guard lock(mutex_);
+  if (!verified_.covers(part)) {
+    return fail(Code::kIntegrity, "the sender stopped short: of {}, position {} never arrived",
+                describe(part), verified_.reach(part));
+  }
+  return {};
+}
+
+Status Arrival::verdict() const {
+  const std::lock_guard lock(mutex_);
+  if (!failure_) return fail(within("a part did not arrive", failure_.error()));
+  if (running_count_ > 0) {
+    return fail(Code::kInvalidState, "{} parts are still on their way; wait for their end events",
+                running_count_);
+  }
+  return check_verified(region_);
+}
+
 Status Arrival::commit() {
   const std::lock_guard lock(mutex_);
-  if (!verified_.covers(region_)) {
-    return fail(Code::kIntegrity, "the sender stopped short: of {}, position {} never arrived",
-                describe(region_), verified_.reach(region_.planes, region_.positions.begin));
-  }
+  KVSAFE_TRY(check_verified(region_));
   // All of `region_`, given the check above. The tags must not rest on that check, though.
-  const uint64_t begin = region_.positions.begin;
-  reservation_->holding().mark_written(
-      {region_.planes, {begin, landed_.reach(region_.planes, begin)}});
+  reservation_->commit(region_.at({region_.positions.begin, landed_.reach(region_)}));
+  is_committed_ = true;
   return {};
 }
 

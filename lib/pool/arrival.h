@@ -12,14 +12,42 @@ namespace kvsafe {
 // readable all at once, and only when every block has matched its checksum. Thread-safe.
 class Arrival : public std::enable_shared_from_this<Arrival> {
  public:
+  // What one sender brings. If it fails, or is dropped without an end, the arrival is spoilt.
+  class Part {
+   public:
+    Part(std::shared_ptr<Arrival> arrival, const Region& region)
+        : arrival_(std::move(arrival)), region_(region) {}
+    Part(Part&&) = default;
+    ~Part();
+
+    const std::shared_ptr<Arrival>& arrival() const { return arrival_; }
+    const Region& region() const { return region_; }
+    uint64_t size_bytes() const;
+
+    // Fails if another part has any of its blocks.
+    Status begin();
+    // As if it had not begun, for one that could not be verified for want of memory.
+    void withdraw() noexcept;
+    // It lets go of the arrival, since whoever hears of a failure may want the slots at once.
+    void end(const Status& result) noexcept;
+
+   private:
+    std::shared_ptr<Arrival> arrival_;
+    Region region_;
+    bool has_begun_ = false;
+  };
+
+  // Reserves the slots. If it throws, the lease is as it was.
+  static Result<std::shared_ptr<Arrival>> begin(Lease& lease, const Region& region, Stream stream);
   explicit Arrival(WritePin pin);
-  // For a caller that must be able to give `pin` back if this throws, and otherwise drops it.
-  static std::shared_ptr<Arrival> borrowing(const WritePin& pin);
+  Arrival(const Arrival&) = delete;
+  ~Arrival();
 
   const Region& region() const { return region_; }
   Pool& pool() const;
-  uint64_t size_bytes() const;
   Hash128 binding() const;
+  // As Lease::pin().
+  Pin lease_pin() const;
 
   // Where a transport puts `part`. Each block is handed out once, so that nothing overwrites it
   // after it has been verified.
@@ -29,20 +57,30 @@ class Arrival : public std::enable_shared_from_this<Arrival> {
   // they have landed, and nothing can write them.
   void verify(Manifest manifest, Stream stream, Completion<> done);
 
-  // Makes the slots readable, unless some have not been verified.
+  Status check_verified(const Region& part) const;
+  // Whether all is verified, and every part has ended well. A failure of a part is for good.
+  Status verdict() const;
+  // Makes the slots readable, unless some have not been verified. If it throws, nothing has
+  // changed.
   Status commit();
 
  private:
   friend class Intake;
 
+  Arrival() = default;
+
   // `digests` are of the manifest's blocks, as they have landed.
   Status judge(const Manifest& theirs, std::vector<uint64_t> digests);
   Status compare(const Manifest& theirs, std::vector<uint64_t> digests);
 
-  const std::shared_ptr<Reservation> reservation_;
-  const Region region_;
+  std::shared_ptr<Reservation> reservation_;
+  Region region_;
 
-  std::mutex mutex_;
+  mutable std::recursive_mutex mutex_;
+  std::vector<Region> begun_;
+  uint64_t running_count_ = 0;  // Of parts.
+  Status failure_;
+  bool is_committed_ = false;
   Coverage handed_out_;
   // The tags are set from the first, and the verdict from the second, so that a slip in either
   // guard leaves the other standing.

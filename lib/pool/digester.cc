@@ -7,6 +7,8 @@
 
 namespace kvsafe {
 
+static_assert(kXxh3SecretBytes == cpu::kXxh3SecretBytes);
+
 void Digester::add(const Block& block) {
   const uint64_t size_bytes = block.size_bytes();
   scratch_.clear();

@@ -21,14 +21,20 @@ std::string by_plane(const Layout& layout, Property property) {
 
 Format Format::of(const Layout& layout, std::string model_id) {
   Format format;
+  const auto by_group = [&](auto field) {
+    return by_plane(layout, [&](auto& plane) { return layout.groups()[plane.group].*field; });
+  };
   format.fields = {{"model", std::move(model_id)},
                    {"plane_count", std::to_string(layout.planes().size())},
                    {"kv_dtype", by_plane(layout, [](auto& plane) { return name_of(plane.dtype); })},
+                   {"shard_count", by_group(&Group::shard_count)},
                    {"head_count", by_plane(layout, [](auto& plane) { return plane.head_count; })},
                    {"head_size", by_plane(layout, [](auto& plane) { return plane.head_size; })},
                    {"group", by_plane(layout, [](auto& plane) { return plane.group; })},
+                   {"state", by_group(&Group::is_state)},
+                   {"window_tokens", by_group(&Group::window_tokens)},
                    {"opaque", by_plane(layout, [](auto& plane) { return plane.opaque; })},
-                   {"block_tokens", std::to_string(layout.block_tokens())}};
+                   {"block_tokens", by_group(&Group::block_tokens)}};
   Hasher hasher;
   for (const Field& field : format.fields) hasher.add_field(field.value);
   format.hash = hasher.finish();

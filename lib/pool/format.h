@@ -8,8 +8,8 @@
 
 namespace kvsafe {
 
-// What two pools must agree on for KV to mean the same in both. Strides, page sizes and page
-// counts are not part of it, since blocks move in a canonical order.
+// What two pools must agree on for KV to mean the same in both. It describes the whole model.
+// Strides, page sizes and page counts are not part of it, since blocks move in a canonical order.
 struct Format {
   struct Field {
     std::string name;

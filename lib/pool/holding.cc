@@ -11,21 +11,32 @@ Holding::Holding(std::shared_ptr<Pool> pool, std::shared_ptr<const Prompt> promp
     : pool_(std::move(pool)),
       prompt_(std::move(prompt)),
       layout_(pool_->layout()),
-      ledger_(pool_->ledger_),
-      tables_(layout_.groups().size()) {
+      ledger_(pool_->ledger_) {
+  if (pool_->host_picks_pages()) lineage_.emplace(*prompt_);
+  tables_.reserve(layout_.groups().size());
   const std::lock_guard lock(ledger_.mutex);
-  id_ = ledger_.new_owner();
+  Owner owner = ledger_.new_owner();
+  for (const Group& group : layout_.groups()) {
+    const size_t number = tables_.size();
+    // Overlaid groups share their tags, so each needs an owner of its own.
+    if (number > 0 && layout_.is_overlaid()) owner = ledger_.new_owner();
+    tables_.push_back({&group, number, &ledger_.sets[layout_.set_of(number)], owner});
+  }
 }
 
 Holding::~Holding() {
-  if (tables_.back().empty()) return;
+  if (lineage_) {
+    free_picked_pages();
+    return;
+  }
+  if (tables_.back().pages.empty()) return;
   {
     const std::lock_guard lock(ledger_.mutex);
     if (ended_) ledger_.pages_quarantined -= private_page_count();
-    for (size_t group = 0; group < tables_.size(); ++group) {
+    for (const PageTable& table : tables_) {
       // Backwards, so that the next lease gets them in order and can read them as one run.
-      for (size_t ordinal = tables_[group].size(); ordinal-- > shared_.size();) {
-        ledger_.groups[group].give_back(tables_[group][ordinal], id_);
+      for (size_t ordinal = table.pages.size(); ordinal-- > shared_.size();) {
+        table.set->give_back(table.pages[ordinal], table.owner);
       }
     }
     // Backwards too: a page is of no use without those before it, so it is evicted before them.
@@ -33,6 +44,17 @@ Holding::~Holding() {
   }
   while (!shared_.empty()) shared_.pop_back();
   ledger_.announce_freed();
+}
+
+void Holding::free_picked_pages() noexcept {
+  const std::lock_guard lock(ledger_.mutex);
+  for (const PageTable& table : tables_) {
+    Residents& residents = residents_of(table);
+    for (const PageIndex page : std::span(table.pages).subspan(table.first_held)) {
+      residents.let_go(page, table.group->page_tokens);
+    }
+  }
+  lineage_.reset();  // Other leases have its segments too.
 }
 
 Hash128 Holding::binding() const {
@@ -51,7 +73,7 @@ void Holding::expect_reply(uint64_t token_count) {
   reply_.reserve(token_count);
   const std::lock_guard lock(ledger_.mutex);
   for (auto& table : tables_) {
-    table.reserve(divide_up(prompt_->tokens.size() + token_count, layout_.page_tokens()));
+    table.pages.reserve(divide_up(prompt_->tokens.size() + token_count, layout_.page_tokens()));
   }
 }
 
@@ -72,47 +94,83 @@ std::vector<Token> Holding::tokens_of_page(uint64_t ordinal) const {
 Status Holding::adopt(const SharedPages& prefix) {
   if (prefix.empty()) return {};
   shared_.reserve(prefix.size());
-  for (auto& table : tables_) table.reserve(prefix.size());
+  for (auto& table : tables_) table.pages.reserve(prefix.size());
   const std::lock_guard lock(ledger_.mutex);
+  std::vector<OwnerRun> runs;
   for (const auto& page : prefix) {
     if (page->pool_ != pool_) return fail(Code::kOwnership, "a shared page is of another pool");
     KVSAFE_TRY(check_is_next(*page->record().label));
-    if (adopted_.empty() || adopted_.back().owner != page->owner_) {
-      adopted_.push_back({page->owner_, 0});
-    }
-    for (size_t group = 0; group < tables_.size(); ++group) {
-      tables_[group].push_back(page->pages_[group]);
-    }
+    if (runs.empty() || runs.back().owner != page->owner_) runs.push_back({page->owner_, 0});
+    for (PageTable& table : tables_) table.pages.push_back(page->pages_[table.number]);
     add_shared(page);
-    adopted_.back().end = shared_.size();
+    runs.back().end = shared_.size();
   }
-  position_count_ = shared_.size() * layout_.page_tokens();
-  written_.add(layout_.all_planes({0, position_count_}));
+  for (PageTable& table : tables_) {
+    table.adopted = runs;
+    table.position_count = shared_.size() * layout_.page_tokens();
+  }
+  written_.add(layout_.all_planes(tables_.front().held_positions()));
   return {};
 }
 
 Status Holding::grow(uint64_t position_count) {
   KVSAFE_TRY(pool_->limits().check_length("lease", position_count));
   const std::lock_guard lock(ledger_.mutex);
+  if (lineage_) return fail(Code::kInvalidState, "this pool's host picks the pages; add them");
   if (ended_) return fail(Code::kInvalidState, "the lease has ended");
-  if (position_count <= position_count_) return {};
-  const uint64_t wanted = divide_up(position_count, layout_.page_tokens());
-  const uint64_t added = wanted - tables_.front().size();
-  for (size_t group = 0; group < tables_.size(); ++group) {
-    if (const uint64_t free = ledger_.groups[group].free_count(); free < added) {
+  if (position_count <= tables_.front().position_count) return {};
+  for (PageTable& table : tables_) {
+    const uint64_t wanted = table.group->pages_for(position_count);
+    const uint64_t added = wanted - table.pages.size();
+    if (const uint64_t free = table.set->free_count(); free < added) {
       return fail(Code::kPoolFull, "{} pages are needed, but {} of {} are free; retry later", added,
-                  free, layout_.page_count());
+                  free, table.group->page_count);
     }
-    // Nothing may fail once the first page is taken.
-    auto& table = tables_[group];
-    if (table.capacity() < wanted) table.reserve(std::max(wanted, 2 * table.capacity()));
+    make_room_for(wanted, table.pages);  // Nothing may fail once the first page is taken.
   }
-  for (size_t group = 0; group < tables_.size(); ++group) {
-    auto& table = tables_[group];
-    while (table.size() < wanted) table.push_back(ledger_.groups[group].take(id_, table.size()));
+  for (PageTable& table : tables_) {
+    while (table.pages.size() * table.group->page_tokens < position_count) {
+      table.pages.push_back(table.set->take(table.owner, table.pages.size()));
+      ++ledger_.pages_allocated_total;
+    }
+    table.position_count = position_count;
   }
-  ledger_.pages_allocated_total += added * tables_.size();
-  position_count_ = position_count;
+  return {};
+}
+
+Status Holding::truncate(uint64_t position_count) {
+  const std::lock_guard lock(ledger_.mutex);
+  for (const PageTable& table : tables_) KVSAFE_TRY(check_can_truncate(table, position_count));
+  written_.cut(position_count);
+  continued_.cut(position_count);
+  for (const PageTable& table : tables_) {
+    if (position_count >= table.position_count) continue;
+    retag(table, table.held_ordinals().intersect(
+                     table.group->ordinals_of({position_count, table.position_count})));
+  }
+  return {};
+}
+
+Status Holding::check_can_truncate(const PageTable& table, uint64_t position_count) const {
+  const Region lost = table.group->region({position_count, UINT64_MAX});
+  KVSAFE_TRY(check_no_open_use(lost));
+  const auto refuse = [&](const char* why) {
+    return fail(Code::kInvalidState, "cannot truncate to {} positions: in group {}, {}",
+                position_count, table.number, why);
+  };
+  if (table.group->is_state && (written_.overlaps(lost) || continued_.overlaps(lost))) {
+    return refuse("a state has taken in more");
+  }
+  if (!written_.overlaps(lost)) return {};
+  const uint64_t first = position_count / table.group->page_tokens;
+  if (first < table.first_held) return refuse("later pages have been given up");
+  const auto is_shared = [&](PageIndex page) {
+    return lineage_ && residents_of(table)[page].holder_count > 1;
+  };
+  if ((!table.adopted.empty() && first < table.adopted.back().end) ||
+      std::ranges::any_of(std::span(table.pages).subspan(first), is_shared)) {
+    return refuse("later pages are shared");
+  }
   return {};
 }
 
@@ -132,8 +190,8 @@ Status Holding::share_next(PageRecord record) {
   const std::lock_guard lock(ledger_.mutex);
   invariant(written_.covers(layout_.page_region(ordinal)), "shared pages are written");
   make_room_for_one(shared_);
-  page->owner_ = id_;
-  for (const auto& table : tables_) page->pages_.push_back(table[ordinal]);
+  page->owner_ = tables_.front().owner;
+  for (const auto& table : tables_) page->pages_.push_back(table.pages[ordinal]);
   add_shared(std::move(page));
   if (ended_) ledger_.pages_quarantined -= tables_.size();
   return {};
@@ -146,91 +204,61 @@ void Holding::add_shared(std::shared_ptr<SharedPage> page) noexcept {
 
 uint64_t Holding::readable_count() const {
   const std::lock_guard lock(ledger_.mutex);
-  return written_.reach(layout_.all_planes({}).planes, 0);
+  return written_.reach(layout_.all_planes({}));
 }
 
 void Holding::end() noexcept {
   const std::lock_guard lock(ledger_.mutex);
   ended_ = true;
-  ledger_.pages_quarantined += private_page_count();
+  if (!lineage_) {
+    ledger_.pages_quarantined += private_page_count();
+    return;
+  }
+  for (const PageTable& table : tables_) {
+    Residents& residents = residents_of(table);
+    for (const PageIndex page : std::span(table.pages).subspan(table.first_held)) {
+      residents.give_up(page);
+    }
+  }
 }
 
 uint64_t Holding::position_count() const {
   const std::lock_guard lock(ledger_.mutex);
-  return position_count_;
+  return tables_.front().position_count;
 }
 
-uint64_t Holding::page_count() const {
+uint64_t Holding::page_count(size_t group) const {
   const std::lock_guard lock(ledger_.mutex);
-  return tables_.front().size();
+  return tables_.at(group).pages.size();
 }
 
 uint64_t Holding::expected_page_count() const {
   const std::lock_guard lock(ledger_.mutex);
-  return tables_.front().capacity();
+  return tables_.front().pages.capacity();
 }
 
 void Holding::append_pages(size_t group, Range ordinals, std::vector<uint32_t>& table) const {
   const std::lock_guard lock(ledger_.mutex);
-  invariant(group < tables_.size() && ordinals.end <= tables_[group].size(), "the pages are held");
+  const PageTable& own = tables_.at(group);
+  invariant(ordinals.end <= own.pages.size(), "the pages are held");
   for (uint64_t ordinal = ordinals.begin; ordinal < ordinals.end; ++ordinal) {
-    table.push_back(static_cast<uint32_t>(tables_[group][ordinal]));
+    table.push_back(ordinal < own.first_held ? KVSAFE_NO_PAGE
+                                             : static_cast<uint32_t>(own.pages[ordinal]));
   }
 }
 
-// What is expected comes from this request's own id, or the labels that its tokens matched, and
-// the entry's place. Neither `tables_` nor `written_` is consulted, so a wrong table cannot vouch
-// for itself.
-Status Holding::check(size_t group, std::span<const uint32_t> table, uint64_t readable) const {
-  const uint64_t page_tokens = layout_.page_tokens();
-  if (table.size() * page_tokens < readable) {
-    return fail(Code::kOwnership, "a table of {} pages cannot hold {} positions", table.size(),
-                readable);
-  }
+Status Holding::check(size_t group, std::span<const uint32_t> table, uint64_t readable,
+                      const ComingWrites* coming) const {
   const std::lock_guard lock(ledger_.mutex);
-  // Nearly all of a long table is full pages, whose tags are known to the bit.
-  const uint64_t full_count = readable / page_tokens;
-  uint64_t checked = 0;
-  const auto pass = [&](OwnerRun run) {
-    const Range full{checked, std::min(run.end, full_count)};
-    if (!ledger_.groups.at(group).are_full(table, full, run.owner, page_tokens)) return false;
-    checked = full.end;
-    return true;
-  };
-  if (std::ranges::all_of(adopted_, pass)) pass({id_, full_count});
-  return check_entries(group, table, {checked, table.size()}, readable);
+  return tables_.at(group).check(table, readable, coming);
 }
 
-Status Holding::check_entries(size_t group, std::span<const uint32_t> table, Range ordinals,
-                              uint64_t readable) const {
-  const uint64_t page_tokens = layout_.page_tokens();
-  const std::span<const Tag> tags = ledger_.groups.at(group).tags();
-  for (uint64_t ordinal = ordinals.begin; ordinal < ordinals.end; ++ordinal) {
-    const uint32_t page = table[ordinal];
-    const Tag tag = page < tags.size() ? tags[page] : Tag{};
-    if (tag.owner != owner_of(ordinal) || tag.ordinal != ordinal) {
-      return fail(Code::kOwnership,
-                  "entry {} of group {}'s table is page {}, which is tagged as entry {} of owner "
-                  "{}; this request expects owner {}",
-                  ordinal, group, page, tag.ordinal, static_cast<uint64_t>(tag.owner),
-                  static_cast<uint64_t>(owner_of(ordinal)));
-    }
-    const uint64_t needed =
-        std::min(readable - std::min(readable, ordinal * page_tokens), page_tokens);
-    if (tag.written < needed) {
-      return fail(Code::kOwnership,
-                  "entry {} of group {}'s table is page {}, which has {} written slots, but {} "
-                  "would be read",
-                  ordinal, group, page, tag.written, needed);
-    }
-  }
-  return {};
-}
-
-std::vector<OwnerRun> Holding::owners() const {
-  std::vector<OwnerRun> runs = adopted_;
-  runs.push_back({id_, UINT64_MAX});
-  return runs;
+Range Holding::expect(size_t group, std::vector<OwnerRun>& owners) const {
+  const std::lock_guard lock(ledger_.mutex);
+  const PageTable& table = tables_.at(group);
+  owners.insert(owners.end(), table.adopted.begin(), table.adopted.end());
+  owners.push_back({table.owner, UINT64_MAX});
+  return table.held_ordinals();
 }
 
 Status Holding::check_holds(const Region& region) const {
@@ -238,31 +266,86 @@ Status Holding::check_holds(const Region& region) const {
   return check_bounds(region);
 }
 
-Status Holding::reserve_for_writing(const Region& region, uint64_t first_end) {
+Holding::UseId Holding::begin_use(const Region& region, bool is_open) {
+  const std::lock_guard lock(ledger_.mutex);
+  return uses_.emplace_hint(uses_.end(), UseId{++last_use_}, Use{region, is_open})->first;
+}
+
+void Holding::close_use(UseId use, const Region& reserved) noexcept {
+  const std::lock_guard lock(ledger_.mutex);
+  unreserve(reserved);
+  uses_.find(use)->second.is_open = false;
+}
+
+void Holding::end_use(UseId use, const Region& reserved) noexcept {
+  const std::lock_guard lock(ledger_.mutex);
+  unreserve(reserved);
+  uses_.erase(use);
+  free_retired();
+}
+
+void Holding::retire(std::list<Retired> given_up) noexcept {
+  given_up.remove_if([](const Retired& retired) { return retired.pages.empty(); });
+  for (Retired& retired : given_up) {
+    retired.last_use = UseId{last_use_};
+    for (const PageIndex page : retired.pages) residents_of(tables_[retired.group]).give_up(page);
+  }
+  retired_.splice(retired_.end(), given_up);
+  free_retired();
+}
+
+void Holding::free_retired() noexcept {
+  retired_.remove_if([&](const Retired& retired) {
+    const PageTable& table = tables_[retired.group];
+    const Region region = table.group->region(table.group->positions_of(retired.ordinals));
+    if (std::any_of(uses_.begin(), uses_.upper_bound(retired.last_use),
+                    [&](const auto& use) { return use.second.region.overlaps(region); })) {
+      return false;
+    }
+    for (const PageIndex page : retired.pages) {
+      residents_of(table).let_go(page, table.group->page_tokens);
+    }
+    return true;
+  });
+}
+
+Status Holding::check_writable(const Region& region, uint64_t first_end) const {
   const std::lock_guard lock(ledger_.mutex);
   KVSAFE_TRY(check_bounds(region));
   if (written_.overlaps(region)) {
     return fail(Code::kInvalidState, "some of {} are already written", describe(region));
   }
   // A page fills from its first slot, so that one count in its tag says what may be read.
+  const Group& group = layout_.group_of(region);
   const uint64_t begin = region.positions.begin;
-  const Range continued{round_down(begin, layout_.page_tokens()),
-                        round_up(begin, layout_.page_tokens())};
-  if (!written_.covers({region.planes, {continued.begin, begin}})) {
+  const Range continued = group.positions_of(group.ordinals_of({begin, begin}));
+  if (!written_.covers(region.at({continued.begin, begin}))) {
     return fail(Code::kInvalidState, "{} neither start a page nor follow a written slot",
                 describe(region));
   }
   KVSAFE_TRY(check_unreserved(region));
-  make_room_for_one(reserved_);
-  if (!continued.empty()) {
-    // This page will not be zeroed, so what an abandoned write left in it must be overwritten.
-    if (continued_.overlaps({region.planes, {first_end, continued.end}})) {
-      return fail(Code::kInvalidState,
-                  "{} stop short of an abandoned write, whose bytes would stay in the page's tail",
-                  describe(region));
-    }
-    continued_.add({region.planes, continued.intersect({0, region.positions.end})});
+  if (continued.empty()) return {};
+  if (group.is_state && continued_.overlaps(region)) {
+    return fail(Code::kInvalidState, "{} follow an abandoned write, so their state is lost",
+                describe(region));
   }
+  // This page will not be zeroed, so what an abandoned write left in it must be overwritten.
+  if (continued_.overlaps(region.at({first_end, continued.end}))) {
+    return fail(Code::kInvalidState,
+                "{} stop short of an abandoned write, whose bytes would stay in the page's tail",
+                describe(region));
+  }
+  return {};
+}
+
+Status Holding::reserve_for_writing(const Region& region, uint64_t first_end) {
+  const std::lock_guard lock(ledger_.mutex);
+  KVSAFE_TRY(check_writable(region, first_end));
+  make_room_for_one(reserved_);
+  const Group& group = layout_.group_of(region);
+  const auto [begin, end] = region.positions;
+  const Range continued = group.positions_of(group.ordinals_of({begin, begin}));
+  continued_.add(region.at(continued.intersect({0, end})));
   reserved_.push_back(region);
   return {};
 }
@@ -277,19 +360,39 @@ Result<Region> Holding::reserve_for_sealing(const Region& region) {
   }
   if (!written_.covers(region)) {
     return fail(Code::kInvalidState, "cannot seal {}: position {} is not written yet",
-                describe(region), written_.reach(region.planes, region.positions.begin));
+                describe(region), written_.reach(region));
   }
-  // Written slots never change. But an opaque page is hashed whole, so its tail must stay zero.
+  KVSAFE_TRY(check_adopted_are_written(region));
+  // Written slots never change under a seal. But an opaque page is hashed whole, so nor may its
+  // tail.
+  const Group& group = layout_.group_of(region);
   const uint64_t end = region.positions.end;
-  const Region tail{region.planes, {end, round_up(end, layout_.page_tokens())}};
+  const Region tail = region.at({end, round_up(end, group.page_tokens)});
   if (tail.empty() || !layout_.has_opaque(region.planes)) return Region{};
-  if (written_.overlaps(tail)) {
-    return fail(Code::kInvalidState, "cannot seal {}: its last page is opaque, and holds more",
+  if (group.is_state && (written_.overlaps(tail) || continued_.overlaps(tail))) {
+    return fail(Code::kInvalidState, "cannot seal {}: the state has taken in more",
                 describe(region));
   }
   KVSAFE_TRY(check_unreserved(tail));
   reserved_.push_back(tail);
   return tail;
+}
+
+// A host can share a page that its writer has yet to fill.
+Status Holding::check_adopted_are_written(const Region& region) const {
+  const Range spanned = layout_.groups_in(region);
+  for (const PageTable& table : std::span(tables_).subspan(spanned.begin, spanned.size())) {
+    if (!lineage_ || table.adopted.empty()) continue;
+    const Range ordinals =
+        table.group->ordinals_of(region.positions).intersect({0, table.adopted.back().end});
+    for (uint64_t ordinal = ordinals.begin; ordinal < ordinals.end; ++ordinal) {
+      const Tag& tag = table.set->tag(table.pages[ordinal]);
+      if (tag.owner == table.owner || tag.written == table.group->page_tokens) continue;
+      return fail(Code::kInvalidState, "cannot seal {}: shared page {} is not written yet",
+                  describe(region), static_cast<uint32_t>(table.pages[ordinal]));
+    }
+  }
+  return {};
 }
 
 void Holding::unreserve(const Region& region) noexcept {
@@ -298,26 +401,40 @@ void Holding::unreserve(const Region& region) noexcept {
 }
 
 void Holding::mark_written(const Region& region) {
-  const uint64_t page_tokens = layout_.page_tokens();
-  const uint64_t first_page = region.positions.begin / page_tokens;
+  if (region.empty()) return;
+  const Range spanned = layout_.groups_in(region);
+  const Range ordinals = layout_.group_of(region).ordinals_of(region.positions);
   const std::lock_guard lock(ledger_.mutex);
   written_.add(region);
-  for (size_t group = 0; group < tables_.size(); ++group) {
-    const Range planes = layout_.groups()[group];
-    if (planes.intersect(region.planes).empty()) continue;
-    for (uint64_t ordinal = first_page; ordinal * page_tokens < region.positions.end; ++ordinal) {
-      const uint64_t start = ordinal * page_tokens;
-      const uint64_t written = std::min(written_.reach(planes, start) - start, page_tokens);
-      ledger_.groups[group].change_tag(tables_[group][ordinal]).written =
-          static_cast<uint32_t>(written);
-    }
+  for (uint64_t group = spanned.begin; group < spanned.end; ++group)
+    retag(tables_[group], ordinals);
+}
+
+void Holding::forget_attempts(uint64_t position) noexcept {
+  const std::lock_guard lock(ledger_.mutex);
+  continued_.cut(position);
+}
+
+// A tag counts the slots that are written in every plane and shard of its group.
+void Holding::retag(const PageTable& table, Range ordinals) noexcept {
+  const Group& group = *table.group;
+  if (group.planes.empty()) return;
+  uint64_t reach = 0;
+  for (uint64_t ordinal = ordinals.begin; ordinal < ordinals.end; ++ordinal) {
+    const Range page = group.positions_of({ordinal, ordinal + 1});
+    if (reach < page.end) reach = written_.reach(group.region(page));
+    table.set->change_tag(table.pages[ordinal]).written =
+        static_cast<uint32_t>(std::min(reach, page.end) - page.begin);
+    if (lineage_ && reach > page.begin) residents_of(table).mark_clean(table.pages[ordinal]);
   }
 }
 
-Range Holding::unfilled_page(Range positions) const {
-  const uint64_t last_page = round_down(positions.end, layout_.page_tokens());
+Range Holding::unfilled_page(const Region& region) const {
+  const Range positions = region.positions;
+  const uint64_t page_tokens = layout_.group_of(region).page_tokens;
+  const uint64_t last_page = round_down(positions.end, page_tokens);
   if (last_page == positions.end || last_page < positions.begin) return {};
-  return {last_page, last_page + layout_.page_tokens()};
+  return {last_page, last_page + page_tokens};
 }
 
 std::byte Holding::blank() const {
@@ -327,31 +444,63 @@ std::byte Holding::blank() const {
 
 void Holding::set_blank(std::byte value) {
   const std::lock_guard lock(ledger_.mutex);
-  invariant(reserved_.empty() && !written_.overlaps(layout_.all_planes({0, position_count_})),
-            "only unwritten pages are filled");
+  invariant(reserved_.empty() && !written_.overlaps(kAnyRegion), "only unwritten pages are filled");
   blank_ = value;
 }
 
 Slots Holding::resolve(const Region& region, Pin pin) const {
-  const Range ordinals{region.positions.begin / layout_.page_tokens(),
-                       divide_up(region.positions.end, layout_.page_tokens())};
+  const Group& group = layout_.group_of(region);
+  const Range ordinals = group.ordinals_of(region.positions);
+  const Range spanned = layout_.groups_in(region);
   Slots slots{std::move(pin), &layout_, region, PageList(tables_.size(), ordinals.size())};
   const std::lock_guard lock(ledger_.mutex);
-  invariant(
-      region.positions.begin % layout_.block_tokens() == 0 && ordinals.end <= tables_[0].size(),
-      "slots start a block, within their lease");
-  for (size_t group = 0; group < tables_.size(); ++group) {
-    std::ranges::copy(std::span(tables_[group]).subspan(ordinals.begin, ordinals.size()),
-                      slots.pages[group].begin());
+  for (const PageTable& table : std::span(tables_).subspan(spanned.begin, spanned.size())) {
+    invariant(
+        region.positions.begin % group.block_tokens == 0 && ordinals.end <= table.pages.size(),
+        "slots start a block, within their lease");
+    std::ranges::copy(std::span(table.pages).subspan(ordinals.begin, ordinals.size()),
+                      slots.pages[table.number].begin());
   }
   return slots;
 }
 
+std::vector<Slots> Holding::resolve_foreign(const Region& region, const Pin& pin) const {
+  std::vector<Slots> found;
+  const std::lock_guard lock(ledger_.mutex);
+  if (!lineage_ || region.empty()) return found;
+  const Range spanned = layout_.groups_in(region);
+  for (const PageTable& table : std::span(tables_).subspan(spanned.begin, spanned.size())) {
+    const Group& group = *table.group;
+    const uint64_t end = group.pages_for(region.positions.end);
+    for (uint64_t first = group.pages_for(region.positions.begin); first < end;) {
+      Range run{first, first};
+      while (run.end < end && residents_of(table)[table.pages[run.end]].is_foreign) ++run.end;
+      const Region part =
+          group.region(group.positions_of(run)).intersect(region.at({0, UINT64_MAX}));
+      if (!part.empty()) found.push_back(resolve(part, pin));
+      first = run.end + 1;
+    }
+  }
+  return found;
+}
+
 Status Holding::check_bounds(const Region& region) const {
-  const Region held = layout_.all_planes({0, position_count_});
-  if (region.empty() || !held.contains(region)) {
-    return fail(Code::kInvalidArgument, "{} are none, or not within the lease's {}",
-                describe(region), describe(held));
+  KVSAFE_TRY(layout_.check_held(region));
+  const Range spanned = layout_.groups_in(region);
+  for (const PageTable& table : std::span(tables_).subspan(spanned.begin, spanned.size())) {
+    if (table.held_positions().contains(region.positions)) continue;
+    return fail(Code::kInvalidArgument, "{} are not within the lease's {}", describe(region),
+                describe(table.group->region(table.held_positions())));
+  }
+  return {};
+}
+
+Status Holding::check_no_open_use(const Region& region) const {
+  for (const auto& [id, use] : uses_) {
+    if (use.is_open && use.region.overlaps(region)) {
+      return fail(Code::kInvalidState, "{} are still held by a write pin or a seal",
+                  describe(use.region));
+    }
   }
   return {};
 }
@@ -366,13 +515,14 @@ Status Holding::check_unreserved(const Region& region) const {
   return {};
 }
 
-Owner Holding::owner_of(uint64_t ordinal) const {
-  const auto run = std::ranges::upper_bound(adopted_, ordinal, {}, &OwnerRun::end);
-  return run == adopted_.end() ? id_ : run->owner;
+Residents& Holding::residents_of(const PageTable& table) const {
+  return ledger_.residents[layout_.set_of(table.number)];
 }
 
 uint64_t Holding::private_page_count() const {
-  return (tables_.back().size() - shared_.size()) * tables_.size();
+  uint64_t count = 0;
+  for (const PageTable& table : tables_) count += table.pages.size() - shared_.size();
+  return count;
 }
 
 }  // namespace kvsafe

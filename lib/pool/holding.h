@@ -1,20 +1,26 @@
 #pragma once
 
+#include <list>
+#include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "base/hash.h"
 #include "pool/memory.h"
+#include "pool/page_table.h"
 #include "pool/shared_page.h"
 
 namespace kvsafe {
 
 // One request's pages and what is known of their slots; private to this folder. Its Lease and all
-// its pins own it together, and its destructor is the only way that its pages come back. That
-// makes it the home of the lifetime guarantee, as check() is of the ownership guarantee.
+// its pins own it together, and a page comes back only when no pin can touch it. That makes it the
+// home of the lifetime guarantee.
 class Holding : public std::enable_shared_from_this<Holding> {
  public:
+  enum class UseId : uint64_t {};
+
   Holding(std::shared_ptr<Pool> pool, std::shared_ptr<const Prompt> prompt);
   Holding(const Holding&) = delete;
   ~Holding();
@@ -33,6 +39,7 @@ class Holding : public std::enable_shared_from_this<Holding> {
 
   Status adopt(const SharedPages& prefix);
   Status grow(uint64_t position_count);
+  Status truncate(uint64_t position_count);
 
   // Its first pages: those that it adopted, and then those that it has handed over.
   const SharedPages& shared_pages() const { return shared_; }
@@ -47,36 +54,68 @@ class Holding : public std::enable_shared_from_this<Holding> {
   void end() noexcept;
 
   uint64_t position_count() const;
-  uint64_t page_count() const;
+  uint64_t page_count(size_t group) const;
   uint64_t expected_page_count() const;
   void append_pages(size_t group, Range ordinals, std::vector<uint32_t>& table) const;
-  Status check(size_t group, std::span<const uint32_t> table, uint64_t readable) const;
-  std::vector<OwnerRun> owners() const;
+  Status check(size_t group, std::span<const uint32_t> table, uint64_t readable,
+               const ComingWrites* coming) const;
+  Range expect(size_t group, std::vector<OwnerRun>& owners) const;
   Status check_holds(const Region& region) const;
+
+  // Says what a pin can touch. Until it is closed, an open one may still look its pages up. Closing
+  // and ending also unreserve a region.
+  UseId begin_use(const Region& region, bool is_open);
+  void close_use(UseId use, const Region& reserved) noexcept;
+  void end_use(UseId use, const Region& reserved) noexcept;
 
   // Each keeps writers out of `region` until unreserve(). The first fails unless the slots are
   // unwritten, and the second unless they are written. A writer's first commit reaches at least
   // `first_end`.
+  Status check_writable(const Region& region, uint64_t first_end) const;
   Status reserve_for_writing(const Region& region, uint64_t first_end);
   Result<Region> reserve_for_sealing(const Region& region);
   void unreserve(const Region& region) noexcept;
   void mark_written(const Region& region);
+  // For writes from `position` on that were reserved, and never began.
+  void forget_attempts(uint64_t position) noexcept;
 
-  // The page that a write of `positions` starts but does not fill. Empty if there is none.
-  Range unfilled_page(Range positions) const;
+  // The page that a write of `region` starts but does not fill. Empty if there is none.
+  Range unfilled_page(const Region& region) const;
   // What unwritten slots are set to. It can change only while nothing is written.
   std::byte blank() const;
   void set_blank(std::byte value);
 
   Slots resolve(const Region& region, Pin pin) const;
+  // Of the pages that `region` starts, those that may still have another scope's bytes.
+  std::vector<Slots> resolve_foreign(const Region& region, const Pin& pin) const;
 
  private:
+  friend class Picker;
+
+  struct Use {
+    Region region;
+    bool is_open;
+  };
+
+  // Pages that it has given up, which wait for the uses that had begun by then.
+  struct Retired {
+    size_t group;
+    Range ordinals;
+    std::vector<PageIndex> pages;
+    UseId last_use{};
+  };
+
   // These need the ledger's lock.
-  Status check_entries(size_t group, std::span<const uint32_t> table, Range ordinals,
-                       uint64_t readable) const;
   Status check_bounds(const Region& region) const;
   Status check_unreserved(const Region& region) const;
-  Owner owner_of(uint64_t ordinal) const;
+  Status check_no_open_use(const Region& region) const;
+  Status check_adopted_are_written(const Region& region) const;
+  Status check_can_truncate(const PageTable& table, uint64_t position_count) const;
+  void retag(const PageTable& table, Range ordinals) noexcept;
+  Residents& residents_of(const PageTable& table) const;
+  void retire(std::list<Retired> given_up) noexcept;
+  void free_retired() noexcept;
+  void free_picked_pages() noexcept;
   uint64_t private_page_count() const;
   void add_shared(std::shared_ptr<SharedPage> page) noexcept;
 
@@ -87,12 +126,12 @@ class Holding : public std::enable_shared_from_this<Holding> {
   mutable std::once_flag hashed_;
   mutable Hash128 binding_;
 
-  Owner id_;
-  uint64_t position_count_ = 0;
-  std::vector<std::vector<PageIndex>> tables_;
-  SharedPages shared_;  // The first pages of every table.
-
-  std::vector<OwnerRun> adopted_;  // The adopted pages, in runs that one lease wrote.
+  std::vector<PageTable> tables_;
+  SharedPages shared_;              // The first pages of every table, in a node's pool.
+  std::optional<Lineage> lineage_;  // If the host picks the pages.
+  std::list<Retired> retired_;
+  std::map<UseId, Use> uses_;
+  uint64_t last_use_ = 0;
 
   std::vector<Token> reply_;
   Coverage written_;

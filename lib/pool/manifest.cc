@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/invariant.h"
+#include "request/limits.h"
 
 namespace kvsafe {
 namespace {
@@ -15,27 +16,73 @@ struct Header {
   Region region;
   uint64_t checksum_count;
 };
-static_assert(sizeof(Header) == 64);
+static_assert(sizeof(Header) == 80);
 
 constexpr std::array<char, 8> kMagic = {'k', 'v', 's', 'm', 'a', 'n', '0', '1'};
 
+uint64_t count_blocks(uint64_t block_tokens, const Region& region) {
+  return region.shards.size() * region.planes.size() *
+         divide_up(region.positions.size(), block_tokens);
+}
+
 }  // namespace
+
+bool is_whole_blocks(uint64_t block_tokens, const Region& part, const Region& whole) {
+  const auto [begin, end] = part.positions;
+  return !part.empty() && whole.contains(part) && begin % block_tokens == 0 &&
+         (end % block_tokens == 0 || end == whole.positions.end);
+}
+
+std::vector<uint64_t> select_blocks(uint64_t block_tokens, const Region& part, const Region& whole,
+                                    std::span<const uint64_t> values) {
+  const uint64_t row_size = divide_up(whole.positions.size(), block_tokens);
+  const uint64_t skipped = (part.positions.begin - whole.positions.begin) / block_tokens;
+  std::vector<uint64_t> found;
+  found.reserve(count_blocks(block_tokens, part));
+  for (uint64_t shard = part.shards.begin; shard < part.shards.end; ++shard) {
+    for (uint64_t plane = part.planes.begin; plane < part.planes.end; ++plane) {
+      const uint64_t row =
+          (shard - whole.shards.begin) * whole.planes.size() + plane - whole.planes.begin;
+      const auto blocks =
+          values.subspan(row * row_size + skipped, divide_up(part.positions.size(), block_tokens));
+      found.insert(found.end(), blocks.begin(), blocks.end());
+    }
+  }
+  return found;
+}
 
 Manifest Manifest::bind(const Hash128& binding, const Region& region, uint64_t block_tokens,
                         std::vector<uint64_t> digests) {
   const auto [begin, end] = region.positions;
-  invariant(digests.size() == region.planes.size() * divide_up(end - begin, block_tokens),
-            "each block has a digest");
+  invariant(digests.size() == count_blocks(block_tokens, region), "each block has a digest");
   auto digest = digests.begin();
-  for (uint64_t plane = region.planes.begin; plane < region.planes.end; ++plane) {
-    for (uint64_t position = begin; position < end; position += block_tokens, ++digest) {
-      const std::array<uint64_t, 6> fields = {
-          binding.low, binding.high, plane, position, std::min(block_tokens, end - position),
-          *digest};
-      *digest = hash64(std::as_bytes(std::span(fields)));
+  for (uint64_t shard = region.shards.begin; shard < region.shards.end; ++shard) {
+    for (uint64_t plane = region.planes.begin; plane < region.planes.end; ++plane) {
+      for (uint64_t position = begin; position < end; position += block_tokens, ++digest) {
+        const uint64_t token_count = std::min(block_tokens, end - position);
+        const std::array<uint64_t, 7> fields = {binding.low, binding.high, plane,  position,
+                                                token_count, shard,        *digest};
+        *digest = hash64(std::as_bytes(std::span(fields)));
+      }
     }
   }
   return {region, std::move(digests)};
+}
+
+Result<Manifest> Manifest::part_in(const Region& wanted, uint64_t block_tokens) const {
+  if (!is_whole_blocks(block_tokens, region, kAnyRegion.at({0, region.positions.end})) ||
+      region.positions.end > kMaxContextTokens ||
+      checksums.size() != count_blocks(block_tokens, region)) {
+    return fail(Code::kIntegrity, "the manifest has {} checksums for {}", checksums.size(),
+                describe(region));
+  }
+  const Region part = region.intersect(wanted);
+  if (!is_whole_blocks(block_tokens, part, region) ||
+      !is_whole_blocks(block_tokens, part, wanted)) {
+    return fail(Code::kIntegrity, "the manifest is for {}, but {} are expected", describe(region),
+                describe(wanted));
+  }
+  return Manifest{part, select_blocks(block_tokens, part, region, checksums)};
 }
 
 Result<Manifest> Manifest::decode(ByteView bytes, const Hash128& format) {

@@ -24,7 +24,8 @@ enum class Order : uint8_t {
   kByPosition,  // Position, head, element: for moving blocks between pools that both store them so.
 };
 
-// The unit of hashing and copying: `token_count` positions of one plane, within one page.
+// The unit of hashing and copying: `token_count` positions of one shard of one plane, within one
+// page.
 struct Block {
   const Plane& plane;
   std::byte* address;
@@ -67,26 +68,30 @@ struct Slots {
   PageList pages;  // From the region's first page.
 
   uint64_t block_count() const {
-    return region.planes.size() * layout->blocks_in(region.positions);
+    return region.shards.size() * region.planes.size() * layout->blocks_in(region);
   }
 
   // Where the blocks lie, end to end. Neighbouring pages make one run.
   Runs runs(Order order) const;
 
-  // Visits plane by plane, and within a plane by position.
+  // Visits shard by shard, within a shard plane by plane, and within a plane by position.
   template <typename Visit>
   void for_each_block(Visit visit) const {
-    const uint64_t page_tokens = layout->page_tokens();
-    const uint64_t block_tokens = layout->block_tokens();
+    const Group& group = layout->group_of(region);
+    const uint64_t page_tokens = group.page_tokens;
+    const uint64_t block_tokens = group.block_tokens;
     const auto [begin, end] = region.positions;
-    for (uint64_t index = region.planes.begin; index < region.planes.end; ++index) {
-      const Plane& plane = layout->planes()[index];
-      for (uint64_t position = begin; position < end; position += block_tokens) {
-        const PageIndex page = pages[plane.group][position / page_tokens - begin / page_tokens];
-        visit(Block{plane,
-                    plane.base + static_cast<uint64_t>(page) * plane.page_stride +
-                        position % page_tokens * plane.token_stride,
-                    plane.opaque ? page_tokens : std::min(block_tokens, end - position)});
+    for (uint64_t shard = region.shards.begin; shard < region.shards.end; ++shard) {
+      for (uint64_t index = region.planes.begin; index < region.planes.end; ++index) {
+        const Plane& plane = layout->planes()[index];
+        std::byte* const base = plane.base + (shard - group.shards.begin) * plane.shard_stride();
+        for (uint64_t position = begin; position < end; position += block_tokens) {
+          const PageIndex page = pages[plane.group][position / page_tokens - begin / page_tokens];
+          visit(Block{plane,
+                      base + static_cast<uint64_t>(page) * plane.page_stride +
+                          position % page_tokens * plane.token_stride,
+                      plane.opaque ? group.slot_count() : std::min(block_tokens, end - position)});
+        }
       }
     }
   }
@@ -121,7 +126,8 @@ class Memory {
 
   // Whether this processor may read and write the pool itself, from any thread.
   virtual bool is_host() const { return false; }
-  // For a network card: a dma-buf that starts with `range`. None if this memory cannot make one.
+  // For a network card: a dma-buf of the whole pages of memory that hold `range`. None if this
+  // memory cannot make one.
   virtual UniqueFd export_dma_buf(std::span<std::byte> /*range*/) { return {}; }
 
   // The stream that a host means, if work on it can be followed to its end.

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "pool/ledger.h"
+#include "pool/page_group.h"
 
 namespace kvsafe {
 

@@ -6,13 +6,18 @@
 namespace kvsafe {
 
 Result<std::shared_ptr<Pool>> Pool::create(Layout layout, Limits limits, std::string model_id,
-                                           std::unique_ptr<Memory> memory,
-                                           Mapping::Sharing sharing) {
+                                           std::unique_ptr<Memory> memory, Mapping::Sharing sharing,
+                                           std::optional<Picking> picking) {
   if (model_id.empty()) {
     return fail(Code::kInvalidArgument,
                 "model_id is empty; name the model and its weights, so that peers can compare");
   }
-  if (const uint64_t room = layout.page_count() * layout.page_tokens();
+  if (picking ? !layout.adopts_memory() : layout.needs_host_to_pick()) {
+    return fail(Code::kInvalidArgument, "{}",
+                picking ? "a host that picks the pages must give the planes' bases"
+                        : "windows and overlaid groups need host_picks_pages");
+  }
+  if (const uint64_t room = layout.token_capacity(picking ? picking->reserved_pages : 0);
       room < limits.pool_tokens()) {
     return fail(Code::kInvalidArgument, "pool_tokens is {}, but the layout's pages hold {}",
                 limits.pool_tokens(), room);
@@ -27,17 +32,22 @@ Result<std::shared_ptr<Pool>> Pool::create(Layout layout, Limits limits, std::st
                                     sharing));
     pool->layout_.place_at(pool->allocation_.data());
   }
-  while (pool->ledger_.groups.size() < pool->layout_.groups().size()) {
-    KVSAFE_ASSIGN(PageGroup group,
-                  PageGroup::make(pool->layout_.page_count(), pool->memory_->mirrors_tags()));
-    pool->ledger_.groups.push_back(std::move(group));
+  pool->picking_ = picking;
+  Ledger& ledger = pool->ledger_;
+  ledger.sets.reserve(pool->layout_.set_count());  // Residents point into it.
+  for (const Group& group : std::span(pool->layout_.groups()).first(pool->layout_.set_count())) {
+    KVSAFE_ASSIGN(PageGroup set,
+                  PageGroup::make(group.page_count, !picking, pool->memory_->mirrors_tags()));
+    ledger.sets.push_back(std::move(set));
+    if (picking) ledger.residents.emplace_back(ledger.sets.back(), picking->reserved_pages);
   }
   return pool;
 }
 
 uint64_t Pool::size_bytes(const Layout& layout) {
-  return layout.bytes_to_allocate() +
-         layout.groups().size() * PageGroup::size_bytes(layout.page_count());
+  uint64_t total = layout.bytes_to_allocate();
+  for (const Group& group : layout.groups()) total += PageGroup::size_bytes(group.page_count);
+  return total;
 }
 
 Status Pool::add_offload_tier(uint64_t token_count) {
@@ -49,19 +59,41 @@ Result<Lease> Pool::claim(Accepted&& accepted, uint64_t position_count, const Sh
   invariant(accepted.prompt() != nullptr, "an admission is exchanged once");
   auto holding = std::make_shared<Holding>(shared_from_this(), accepted.prompt());
   KVSAFE_TRY(holding->adopt(prefix));
-  KVSAFE_TRY(holding->grow(position_count));
+  if (!picking_) KVSAFE_TRY(holding->grow(position_count));
   const Accepted spent = std::move(accepted);
   return Lease(std::move(holding));
+}
+
+Result<Lease> Pool::admit(Prompt prompt) {
+  const uint64_t token_count = prompt.tokens.size();
+  return std::visit(
+      Match{[](Rejected&& rejected) -> Result<Lease> { return fail(rejected.why); },
+            [&](Accepted&& accepted) { return claim(std::move(accepted), token_count); }},
+      Gate(limits_).admit(std::move(prompt)));
+}
+
+std::vector<uint32_t> Pool::find_free_pages(size_t group, uint64_t count) const {
+  const std::lock_guard lock(ledger_.mutex);
+  return ledger_.residents.at(layout_.set_of(group)).find_free(count);
 }
 
 PageCounts Pool::counts() const {
   const std::lock_guard lock(ledger_.mutex);
   PageCounts counts{.quarantined = ledger_.pages_quarantined,
                     .allocated_total = ledger_.pages_allocated_total};
-  for (const PageGroup& group : ledger_.groups) {
-    counts.total += layout_.page_count();
-    counts.cached += ledger_.idle_pages.size();
-    counts.in_use += layout_.page_count() - group.free_count() - ledger_.idle_pages.size();
+  for (size_t set = 0; set < ledger_.sets.size(); ++set) {
+    const uint64_t total = ledger_.sets[set].tags().size();
+    const uint64_t idle = ledger_.idle_pages.size();
+    const PageCounts own = picking_
+                               ? ledger_.residents[set].counts()
+                               : PageCounts{.total = total,
+                                            .in_use = total - ledger_.sets[set].free_count() - idle,
+                                            .cached = idle};
+    counts.total += own.total;
+    counts.in_use += own.in_use;
+    counts.quarantined += own.quarantined;
+    counts.allocated_total += own.allocated_total;
+    counts.cached += own.cached;
   }
   return counts;
 }
@@ -78,7 +110,7 @@ void Pool::zero(Slots slots) {
 
 uint64_t Pool::free_page_count() const {
   const std::lock_guard lock(ledger_.mutex);
-  return ledger_.groups.front().free_count();
+  return ledger_.sets.front().free_count();
 }
 
 uint64_t Pool::idle_page_count() const {
@@ -92,19 +124,22 @@ SharedPage* Pool::oldest_idle_page() const {
 }
 
 Tag Pool::tag_of(size_t group, PageIndex page) const {
-  invariant(static_cast<uint64_t>(page) < layout_.page_count(), "the page is the pool's");
+  invariant(static_cast<uint64_t>(page) < layout_.groups().at(group).page_count,
+            "the page is the pool's");
   const std::lock_guard lock(ledger_.mutex);
-  return ledger_.groups.at(group).tag(page);
+  return ledger_.sets[layout_.set_of(group)].tag(page);
 }
 
-uint64_t Pool::changed_tag_count(size_t group) const {
+uint64_t Pool::changed_tag_count(size_t set) const {
   const std::lock_guard lock(ledger_.mutex);
-  return ledger_.groups[group].changed_count();
+  return ledger_.sets[set].changed_count();
 }
 
 Status Pool::audit() const {
   const std::lock_guard lock(ledger_.mutex);
-  for (const PageGroup& group : ledger_.groups) KVSAFE_TRY(group.audit());
+  for (size_t set = 0; set < ledger_.sets.size(); ++set) {
+    KVSAFE_TRY(picking_ ? ledger_.residents[set].audit() : ledger_.sets[set].audit());
+  }
   return {};
 }
 

@@ -22,11 +22,35 @@ void insert(std::vector<Range>& ranges, Range added) {
   ranges.erase(first + 1, last);
 }
 
+template <typename Bands>
+auto band_holding(Bands& bands, uint64_t row) {
+  return std::ranges::upper_bound(bands, row, {}, [](const auto& band) { return band.rows.end; });
+}
+
+Range rows_of(const Region& region, uint64_t shard) {
+  return {shard * kMaxPlanes + region.planes.begin, shard * kMaxPlanes + region.planes.end};
+}
+
+// Visits the positions of each band that has some of the region's rows.
+template <typename Bands, typename Visit>
+void for_each_band(Bands& bands, const Region& region, Visit visit) {
+  for (uint64_t shard = region.shards.begin; shard < region.shards.end; ++shard) {
+    const Range rows = rows_of(region, shard);
+    for (auto band = band_holding(bands, rows.begin);
+         band != bands.end() && band->rows.begin < rows.end; ++band) {
+      visit(band->positions);
+    }
+  }
+}
+
 }  // namespace
 
 std::string describe(const Region& region) {
-  return fmt::format("positions [{}, {}) of planes [{}, {})", region.positions.begin,
-                     region.positions.end, region.planes.begin, region.planes.end);
+  const auto& [planes, positions, shards] = region;
+  return fmt::format(
+      "positions [{}, {}) of planes [{}, {}){}", positions.begin, positions.end, planes.begin,
+      planes.end,
+      shards == Range{0, 1} ? "" : fmt::format(" in shards [{}, {})", shards.begin, shards.end));
 }
 
 void Coverage::add(const Region& region) {
@@ -35,7 +59,7 @@ void Coverage::add(const Region& region) {
   Range& held = only_.positions;
   if (held.empty()) {
     only_ = region;
-  } else if (region.planes == only_.planes && region.positions.begin <= held.end &&
+  } else if (region.at(held) == only_ && region.positions.begin <= held.end &&
              held.begin <= region.positions.end) {
     held = {std::min(held.begin, region.positions.begin), std::max(held.end, region.positions.end)};
   } else {
@@ -48,51 +72,60 @@ void Coverage::add(const Region& region) {
 }
 
 void Coverage::add_to_bands(const Region& region) {
-  split_at(region.planes.begin);
-  split_at(region.planes.end);
+  for (uint64_t shard = region.shards.begin; shard < region.shards.end; ++shard) {
+    split_at(rows_of(region, shard).begin);
+    split_at(rows_of(region, shard).end);
+  }
   // Splitting changes no answer, and nothing fails once one band has changed.
-  for (Band& band : bands_) {
-    if (region.planes.contains(band.planes)) make_room_for_one(band.positions);
-  }
-  for (Band& band : bands_) {
-    if (region.planes.contains(band.planes)) insert(band.positions, region.positions);
-  }
+  for_each_band(bands_, region, [](auto& positions) { make_room_for_one(positions); });
+  for_each_band(bands_, region, [&](auto& positions) { insert(positions, region.positions); });
   for (auto band = bands_.end() - 1; band != bands_.begin(); --band) {
     if ((band - 1)->positions != band->positions) continue;
-    (band - 1)->planes.end = band->planes.end;
+    (band - 1)->rows.end = band->rows.end;
     band = bands_.erase(band);
   }
 }
 
-bool Coverage::overlaps(const Region& region) const {
-  if (bands_.empty()) return only_.overlaps(region);
-  return !region.empty() && std::ranges::any_of(bands_, [&](const Band& band) {
-    const auto range = first_reaching(band.positions, region.positions.begin + 1);
-    return range != band.positions.end() && region.overlaps({band.planes, *range});
-  });
+void Coverage::cut(uint64_t position) noexcept {
+  only_.positions = only_.positions.intersect({0, position});
+  for (Band& band : bands_) {
+    std::erase_if(band.positions, [&](Range range) { return range.begin >= position; });
+    if (band.positions.empty()) continue;
+    band.positions.back().end = std::min(band.positions.back().end, position);
+  }
 }
 
-uint64_t Coverage::reach(Range planes, uint64_t from) const {
-  if (bands_.empty() && !planes.empty()) {
-    const bool is_inside = only_.planes.contains(planes) && only_.positions.begin <= from;
-    return is_inside ? std::max(only_.positions.end, from) : from;
+bool Coverage::overlaps(const Region& region) const {
+  if (bands_.empty() || region.empty()) return only_.overlaps(region);
+  bool found = false;
+  for_each_band(bands_, region, [&](const auto& positions) {
+    const auto range = first_reaching(positions, region.positions.begin + 1);
+    found |= range != positions.end() && range->begin < region.positions.end;
+  });
+  return found;
+}
+
+uint64_t Coverage::reach(const Region& region) const {
+  const uint64_t from = region.positions.begin;
+  if (region.planes.empty() || region.shards.empty()) return UINT64_MAX;
+  if (bands_.empty()) {
+    return only_.contains(region.at({from, from + 1})) ? only_.positions.end : from;
   }
   uint64_t shortest = UINT64_MAX;
-  for (const Band& band : bands_) {
-    if (band.planes.intersect(planes).empty()) continue;
-    const auto range = first_reaching(band.positions, from);
-    if (range == band.positions.end() || range->begin > from) return from;
-    shortest = std::min(shortest, range->end);
-  }
+  for_each_band(bands_, region, [&](const auto& positions) {
+    const auto range = first_reaching(positions, from);
+    const bool is_inside = range != positions.end() && range->begin <= from;
+    shortest = std::min(shortest, is_inside ? range->end : from);
+  });
   return shortest;
 }
 
-void Coverage::split_at(uint64_t plane) {
-  const auto band = std::ranges::find_if(bands_, [&](auto& b) { return plane < b.planes.end; });
-  if (band == bands_.end() || band->planes.begin == plane) return;
+void Coverage::split_at(uint64_t row) {
+  const auto band = band_holding(bands_, row);
+  if (band->rows.begin == row) return;
   const auto lower = bands_.insert(band, Band(*band));
-  lower->planes.end = plane;
-  (lower + 1)->planes.begin = plane;
+  lower->rows.end = row;
+  (lower + 1)->rows.begin = row;
 }
 
 }  // namespace kvsafe

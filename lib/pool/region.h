@@ -21,54 +21,68 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
-// Some positions of some planes of one request.
+// Some positions of some shards of some planes of one request, numbered as in the whole model.
 struct Region {
   Range planes;
   Range positions;
+  Range shards{0, 1};
 
-  bool empty() const { return planes.empty() || positions.empty(); }
+  bool empty() const { return planes.empty() || positions.empty() || shards.empty(); }
   bool contains(const Region& other) const {
-    return planes.contains(other.planes) && positions.contains(other.positions);
+    return planes.contains(other.planes) && positions.contains(other.positions) &&
+           shards.contains(other.shards);
   }
   Region intersect(const Region& other) const {
-    return {planes.intersect(other.planes), positions.intersect(other.positions)};
+    return {planes.intersect(other.planes), positions.intersect(other.positions),
+            shards.intersect(other.shards)};
   }
   bool overlaps(const Region& other) const { return !intersect(other).empty(); }
+  // The same planes and shards.
+  Region at(Range other_positions) const { return {planes, other_positions, shards}; }
   bool operator==(const Region&) const = default;
 };
 
+inline constexpr uint64_t kMaxPlanes = 4096;
+inline constexpr uint64_t kMaxShards = 256;
+inline constexpr Region kAnyRegion{{0, kMaxPlanes}, {0, UINT64_MAX}, {0, kMaxShards}};
+
 std::string describe(const Region& region);
 
-// So that the next insertion cannot fail.
+// So that growing to `count`, or by one, cannot fail.
 template <typename T>
-void make_room_for_one(std::vector<T>& items) {
-  if (items.size() == items.capacity()) items.reserve(2 * items.size() + 1);
+void make_room_for(size_t count, std::vector<T>& items) {
+  if (items.capacity() < count) items.reserve(std::max(count, 2 * items.capacity()));
 }
 
-// A set of (plane, position) pairs. The usual case, one run of positions in one run of planes,
-// takes constant time and allocates nothing.
+template <typename T>
+void make_room_for_one(std::vector<T>& items) {
+  make_room_for(items.size() + 1, items);
+}
+
+// A set of (shard, plane, position) triples. The usual case, which is one region, takes constant
+// time and allocates nothing.
 class Coverage {
  public:
   // Adds all of it or, if it throws, none.
   void add(const Region& region);
+  // Removes `position` and all after it.
+  void cut(uint64_t position) noexcept;
 
-  bool covers(const Region& region) const {
-    return reach(region.planes, region.positions.begin) >= region.positions.end;
-  }
+  bool covers(const Region& region) const { return reach(region) >= region.positions.end; }
   bool overlaps(const Region& region) const;
 
-  // The first position at or after `from` that one of `planes` lacks.
-  uint64_t reach(Range planes, uint64_t from) const;
+  // The first position, from the region's first on, that one of its planes and shards lacks.
+  uint64_t reach(const Region& region) const;
 
  private:
-  // Planes that hold the same positions.
+  // Neighbours that hold the same positions. A row is one plane of one shard.
   struct Band {
-    Range planes;
+    Range rows;
     std::vector<Range> positions;  // Sorted, and neither overlapping nor touching.
   };
 
   void add_to_bands(const Region& region);
-  void split_at(uint64_t plane);
+  void split_at(uint64_t row);
 
   Region only_;  // The whole set, while there are no bands.
   std::vector<Band> bands_;

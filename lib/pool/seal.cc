@@ -7,15 +7,19 @@
 namespace kvsafe {
 
 Status check_starts_block(const Layout& layout, const Region& region) {
-  if (region.positions.begin % layout.block_tokens() == 0) return {};
+  KVSAFE_TRY(layout.check_held(region));
+  const Group& group = layout.group_of(region);
+  if (region.positions.begin % group.block_tokens == 0) return {};
+  if (group.is_state) {
+    return fail(Code::kInvalidArgument, "{} are of a state, which starts at position 0",
+                describe(region));
+  }
   return fail(Code::kInvalidArgument, "{} do not start a block of {} tokens", describe(region),
-              layout.block_tokens());
+              group.block_tokens);
 }
 
 bool is_whole_blocks(const Layout& layout, const Region& part, const Region& whole) {
-  const auto [begin, end] = part.positions;
-  return !part.empty() && whole.contains(part) && begin % layout.block_tokens() == 0 &&
-         (end % layout.block_tokens() == 0 || end == whole.positions.end);
+  return is_whole_blocks(layout.group_of(whole).block_tokens, part, whole);
 }
 
 Status Seal::create(const Lease& lease, const Region& region, Stream stream,
@@ -48,7 +52,7 @@ std::shared_ptr<const Seal> Seal::of_shared_pages(const Lease& lease) {
   const Layout& layout = lease.pool().layout();
   std::shared_ptr<Seal> seal(new Seal(std::make_shared<Reservation>(lease.holding_),
                                       layout.all_planes({0, pages.size() * layout.page_tokens()})));
-  const uint64_t page_blocks = layout.blocks_in({0, layout.page_tokens()});
+  const uint64_t page_blocks = layout.blocks_in(layout.page_region(0));
   seal->digests_.reserve(layout.planes().size() * pages.size() * page_blocks);
   for (size_t plane = 0; plane < layout.planes().size(); ++plane) {
     for (const auto& page : pages) {
@@ -70,22 +74,14 @@ bool Seal::has_part(const Region& part) const {
 
 std::vector<uint64_t> Seal::digests(const Region& part) const {
   invariant(has_part(part), "only sealed blocks have digests");
-  const Layout& layout = pool().layout();
-  const uint64_t skipped = layout.blocks_in({region_.positions.begin, part.positions.begin});
-  std::vector<uint64_t> found;
-  found.reserve(part.planes.size() * layout.blocks_in(part.positions));
-  for (uint64_t plane = part.planes.begin; plane < part.planes.end; ++plane) {
-    const uint64_t row = (plane - region_.planes.begin) * layout.blocks_in(region_.positions);
-    const auto blocks =
-        std::span(digests_).subspan(row + skipped, layout.blocks_in(part.positions));
-    found.insert(found.end(), blocks.begin(), blocks.end());
-  }
-  return found;
+  return select_blocks(block_tokens(), part, region_, digests_);
 }
 
 Manifest Seal::manifest(const Region& part) const {
-  return Manifest::bind(binding(), part, pool().layout().block_tokens(), digests(part));
+  return Manifest::bind(binding(), part, block_tokens(), digests(part));
 }
+
+uint64_t Seal::block_tokens() const { return pool().layout().group_of(region_).block_tokens; }
 
 Slots Seal::slots(const Region& part) const {
   invariant(has_part(part), "only sealed blocks are read");

@@ -36,6 +36,7 @@ class Seal {
                        Completion<std::shared_ptr<const Seal>> done);
   Seal(std::shared_ptr<Reservation> pin, const Region& region)
       : pin_(std::move(pin)), region_(region) {}
+  uint64_t block_tokens() const;
 
   std::shared_ptr<Reservation> pin_;
   Region region_;
@@ -45,7 +46,7 @@ class Seal {
 // Fails unless `region` starts a block of `layout`.
 Status check_starts_block(const Layout& layout, const Region& region);
 
-// Whether `part` lies within `whole`, starts a block, and ends with a block or with `whole`.
+// With the blocks of `whole`, which `layout` holds.
 bool is_whole_blocks(const Layout& layout, const Region& part, const Region& whole);
 
 }  // namespace kvsafe

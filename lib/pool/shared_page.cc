@@ -25,7 +25,7 @@ SharedPage::~SharedPage() {
   {
     const std::lock_guard lock(ledger.mutex);
     for (size_t group = 0; group < pages_.size(); ++group) {
-      ledger.groups[group].give_back(pages_[group], owner_);
+      ledger.sets[group].give_back(pages_[group], owner_);
     }
   }
   ledger.announce_freed();

@@ -26,7 +26,7 @@ Status check(const Checkpoint& checkpoint, const RunnerOptions& options) {
     return fail(Code::kInvalidArgument, "threads is {}; use 1 to {}", options.threads,
                 RunnerOptions::kMaxThreads);
   }
-  if (options.kv_dtype == Dtype::kU8 || size_of(options.kv_dtype) == 0) {
+  if (size_of(options.kv_dtype) < 2) {
     return fail(Code::kInvalidArgument,
                 "a built-in runner cannot keep KV as {}; use f32, f16 or bf16",
                 name_of(options.kv_dtype));

@@ -168,7 +168,7 @@ Batcher::Sequence& Batcher::find_or_add(RequestId id, Lease& lease) {
       Sequence{.id = id, .lease = &lease, .page_tokens = layout.page_tokens()});
   sequence->tables.resize(layout.groups().size());
   sequence->table_pointers.resize(layout.groups().size());
-  if (pool_.memory().mirrors_tags()) sequence->internals.owners = lease.owners();
+  if (pool_.memory().mirrors_tags()) lease.expect(0, sequence->internals.owners);
   for (auto& table : sequence->tables) table.reserve(lease.expected_page_count());
   return *sequences_.emplace(place, id, std::move(sequence))->second;
 }

@@ -11,12 +11,14 @@ using flat::Builder;
 constexpr size_t kMaxHelloBytes = size_t{1} << 20;
 
 wire::Region write(const Region& region) {
-  return {region.planes.begin, region.planes.end, region.positions.begin, region.positions.end};
+  return {region.planes.begin,  region.planes.end,   region.positions.begin,
+          region.positions.end, region.shards.begin, region.shards.end};
 }
 
 Region read(const wire::Region& region) {
   return {{region.first_plane(), region.end_plane()},
-          {region.first_position(), region.end_position()}};
+          {region.first_position(), region.end_position()},
+          {region.first_shard(), region.end_shard()}};
 }
 
 auto write(Builder& builder, const Load& load) {

@@ -35,12 +35,13 @@ Status Offers::add(const Ticket& ticket, std::shared_ptr<const Seal> seal) {
   if (seal->binding() != offer.binding || &seal->pool().layout() != &layout_) {
     return fail(Code::kOwnership, "the seal is not of the request that was offered");
   }
-  if (!is_whole_blocks(layout_, seal->region(), offer.region) ||
-      offer.sealed.overlaps(seal->region())) {
+  const Region part = seal->region().intersect(offer.region);
+  if (!is_whole_blocks(layout_, part, offer.region) || !seal->has_part(part) ||
+      offer.sealed.overlaps(part)) {
     return fail(Code::kInvalidArgument, "{} are not new, whole blocks of the offer's {}",
                 describe(seal->region()), describe(offer.region));
   }
-  offer.sealed.add(seal->region());
+  offer.sealed.add(part);
   offer.seals.push_back(std::move(seal));
   if (transfer.reader) announce(ticket, transfer, *offer.seals.back());
   return {};

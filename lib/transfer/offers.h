@@ -22,7 +22,7 @@ class Offers final : private Peers::Service {
   // called on the loop, once the transfer is forgotten, and perhaps before the call returns.
   void open(const Ticket& ticket, const Hash128& binding, const Region& region, Completion<> done);
 
-  // Lets a sealed part move, and pins it until the offer ends. Does nothing if it has.
+  // Lets what a seal has of the offer move, and pins it until that ends. Does nothing if it has.
   Status add(const Ticket& ticket, std::shared_ptr<const Seal> seal);
 
   // Ends an offer, or refuses a ticket that has none. The destination learns why.

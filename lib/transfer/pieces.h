@@ -8,21 +8,22 @@
 
 namespace kvsafe {
 
-// Cuts a region into runs of whole blocks, each as near to `max_bytes` as one block allows. It
-// holds no list of them, so a transfer's memory does not grow with its size.
+// Cuts a region into runs of whole blocks, each in one shard and as near to `max_bytes` as one
+// block allows. It holds no list of them, so a transfer's memory does not grow with its size.
 class Pieces {
  public:
   Pieces(const Layout& layout, const Region& whole, uint64_t max_bytes)
       : layout_(&layout),
         whole_(whole),
         max_bytes_(max_bytes),
+        shard_(whole.shards.begin),
         plane_(whole.planes.begin),
         position_(whole.positions.begin) {
     uint64_t widest = 1;
     for (uint64_t plane = whole.planes.begin; plane < whole.planes.end; ++plane) {
       widest = std::max(widest, layout.planes()[plane].token_bytes());
     }
-    const uint64_t block_tokens = layout.block_tokens();
+    const uint64_t block_tokens = layout.group_of(whole).block_tokens;
     stripe_tokens_ = std::max(round_down(max_bytes / widest, block_tokens), block_tokens);
   }
 
@@ -38,11 +39,12 @@ class Pieces {
     while (plane_ < whole_.planes.end && size_bytes + bytes_of(plane_) <= max_bytes_) {
       size_bytes += bytes_of(plane_++);
     }
-    const Region piece{{first, plane_}, positions};
-    if (plane_ == whole_.planes.end) {
-      plane_ = whole_.planes.begin;
-      position_ = positions.end;
-    }
+    const Region piece{{first, plane_}, positions, {shard_, shard_ + 1}};
+    if (plane_ < whole_.planes.end) return piece;
+    plane_ = whole_.planes.begin;
+    if (++shard_ < whole_.shards.end) return piece;
+    shard_ = whole_.shards.begin;
+    position_ = positions.end;
     return piece;
   }
 
@@ -51,6 +53,7 @@ class Pieces {
   Region whole_;
   uint64_t max_bytes_;
   uint64_t stripe_tokens_;
+  uint64_t shard_;
   uint64_t plane_;
   uint64_t position_;
 };

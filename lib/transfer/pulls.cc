@@ -22,21 +22,32 @@ Pulls::Pulls(const Environment& environment, Peers& peers, Receiver& receiver, c
 
 void Pulls::open(PeerId source, const Ticket& ticket, WritePin into, Progress progress,
                  Completion<> done) {
-  auto arrival = std::make_shared<Arrival>(std::move(into));
-  std::optional<Error> refusal = closed_;
+  const Region region = into.region();
+  Arrival::Part whole(std::make_shared<Arrival>(std::move(into)), region);
+  open({ticket, source, std::move(whole), true, std::move(progress), std::move(done)});
+}
+
+void Pulls::open(PeerId source, const Ticket& ticket, Arrival::Part into, Progress progress,
+                 Completion<> done) {
+  open({ticket, source, std::move(into), false, std::move(progress), std::move(done)});
+}
+
+void Pulls::open(Pull pull) {
+  const Ticket ticket = pull.ticket;
+  Status allowed = closed_ ? fail(*closed_) : Status();
   if (pulls_.contains(ticket)) {
-    refusal = {Code::kTicket, "the ticket is already being pulled; make a new one"};
+    allowed = fail(Code::kTicket, "the ticket is already being pulled; make a new one");
   } else if (pulls_.size() >= kMaxTransfers) {
-    refusal = make_error(Code::kOverloaded, "the limit of {} pulls is reached", kMaxTransfers);
+    allowed = fail(Code::kOverloaded, "the limit of {} pulls is reached", kMaxTransfers);
   }
-  if (refusal) {
-    arrival.reset();
-    refuse(source, ticket, *refusal);
-    return done(fail(std::move(*refusal)));
+  if (allowed) allowed = pull.into.begin();
+  if (!allowed) {
+    pull.into.end(allowed);
+    refuse(pull.source, ticket, allowed.error());
+    return pull.done(std::move(allowed));
   }
-  tell(source, message::Pull{ticket, arrival->binding(), arrival->region()});
-  pulls_.emplace(ticket, std::make_shared<Pull>(Pull{ticket, source, std::move(arrival),
-                                                     std::move(progress), std::move(done)}));
+  tell(pull.source, message::Pull{ticket, pull.into.arrival()->binding(), pull.into.region()});
+  pulls_.emplace(ticket, std::make_shared<Pull>(std::move(pull)));
 }
 
 void Pulls::abort(const Ticket& ticket, const Error& why) {
@@ -81,16 +92,16 @@ void Pulls::on_offered(PeerId peer, const message::Offered& offered) {
   const auto found = pulls_.find(offered.ticket);
   if (found == pulls_.end() || found->second->source != peer) return;
   Pull& pull = *found->second;
-  if (pull.offered_all || !is_whole_blocks(layout_, offered.region, pull.arrival->region()) ||
+  if (pull.offered_all || !is_whole_blocks(layout_, offered.region, pull.into.region()) ||
       pull.offered.overlaps(offered.region)) {
     return abort(pull.ticket,
                  make_error(Code::kIntegrity, "{} were offered twice, or are not blocks of {}",
-                            describe(offered.region), describe(pull.arrival->region())));
+                            describe(offered.region), describe(pull.into.region())));
   }
   pull.offered.add(offered.region);
   pull.offered_all = offered.last;
   const Inlets::Path& path = receiver_.path_to(peer);
-  pull.is_small = pull.arrival->size_bytes() <= express_limit_of(path);
+  pull.is_small = pull.into.size_bytes() <= express_limit_of(path);
   Window& window = windows_[peer];
   if (pull.unread.empty()) {
     (pull.is_small ? window.small_turns : window.turns).emplace_back(found->second);
@@ -145,7 +156,8 @@ void Pulls::read_piece(const std::shared_ptr<Pull>& pull, Lane lane) {
   window.bytes_in(lane) += charge_for(size_bytes);
   window.large_count += large_count;
   if (pull->pieces_in_flight++ == 0) watch_source(*pull);
-  receiver_.read(pull->source, pull->ticket, lane, std::make_shared<Intake>(pull->arrival, piece),
+  receiver_.read(pull->source, pull->ticket, lane,
+                 std::make_shared<Intake>(pull->into.arrival(), piece),
                  [this, ref = PullRef(pull), source = pull->source, lane, size_bytes,
                   large_count](const Result<const char*>& verdict) {
                    on_verified(ref, size_bytes, verdict);
@@ -166,8 +178,8 @@ void Pulls::on_verified(const PullRef& ref, uint64_t size_bytes,
   pull->verified_bytes += size_bytes;
   --pull->pieces_in_flight;
   watch_source(*pull);
-  pull->progress({pull->verified_bytes, *verdict}, pull->arrival->size_bytes());
-  commit_if_complete(*pull);
+  pull->progress({pull->verified_bytes, *verdict}, pull->into.size_bytes());
+  finish_if_complete(*pull);
 }
 
 // A source that has been asked for nothing is not at fault: it may still be computing.
@@ -181,9 +193,10 @@ void Pulls::watch_source(Pull& pull) {
       });
 }
 
-void Pulls::commit_if_complete(Pull& pull) {
+void Pulls::finish_if_complete(Pull& pull) {
   if (!pull.offered_all || !pull.unread.empty() || pull.pieces_in_flight > 0) return;
-  Status result = pull.arrival->commit();
+  const std::shared_ptr<Arrival>& arrival = pull.into.arrival();
+  Status result = pull.commits ? arrival->commit() : arrival->check_verified(pull.into.region());
   tell(pull.source, message::End{pull.ticket, result});
   end(pull.ticket, std::move(result));
 }
@@ -197,6 +210,7 @@ void Pulls::end(Ticket ticket, Status result) {
   if (!entry) return;
   if (!result && result.error().code != Code::kCancelled) ++failure_count_;
   if (entry.mapped()->pieces_in_flight > 0) receiver_.fence(ticket);
+  entry.mapped()->into.end(result);
   const Completion<> done = std::move(entry.mapped()->done);
   entry = {};  // Drops our pin before anyone hears of the end. Reads in flight have their own.
   done(std::move(result));

@@ -24,6 +24,9 @@ class Pulls final : private Peers::Service {
   // `done` hears that all the slots are verified and readable, or why none of them is.
   void open(PeerId source, const Ticket& ticket, WritePin into, Progress progress,
             Completion<> done);
+  // The same for one part of an arrival, which somebody else commits.
+  void open(PeerId source, const Ticket& ticket, Arrival::Part into, Progress progress,
+            Completion<> done);
 
   // Ends a pull, if there is one; the source learns why. Its pages stay pinned until the reads in
   // flight have stopped.
@@ -43,7 +46,8 @@ class Pulls final : private Peers::Service {
   struct Pull {
     Ticket ticket;
     PeerId source;
-    std::shared_ptr<Arrival> arrival;
+    Arrival::Part into;
+    bool commits;
     Progress progress;
     Completion<> done;
     Coverage offered;
@@ -68,6 +72,7 @@ class Pulls final : private Peers::Service {
     uint64_t& bytes_in(Lane lane) { return lane == Lane::kBulk ? bulk_bytes : express_bytes; }
   };
 
+  void open(Pull pull);
   Status on_frame(PeerId peer, Frame frame) override;
   void on_peer_down(PeerId peer, const Error& why) override;
   void on_offered(PeerId peer, const message::Offered& offered);
@@ -78,7 +83,7 @@ class Pulls final : private Peers::Service {
   void read_piece(const std::shared_ptr<Pull>& pull, Lane lane);
   void on_verified(const PullRef& ref, uint64_t size_bytes, const Result<const char*>& verdict);
   void watch_source(Pull& pull);
-  void commit_if_complete(Pull& pull);
+  void finish_if_complete(Pull& pull);
   void tell(PeerId source, const message::Any& message);
   void end(Ticket ticket, Status result);
 

@@ -1,6 +1,9 @@
 #include "transfer/ticket.h"
 
+#include <bit>
 #include <cstring>
+
+#include "base/hash.h"
 
 namespace kvsafe {
 namespace {
@@ -40,6 +43,13 @@ Result<Ticket> Ticket::decode(ByteView bytes) {
     }
   }
   return fail(Code::kInvalidArgument, "these {} bytes are not a ticket", bytes.size());
+}
+
+Ticket Ticket::derive(uint64_t index) const {
+  Ticket derived = *this;
+  derived.secret_ =
+      std::bit_cast<decltype(secret_)>(Hasher().add(secret_).add_number(index).finish());
+  return derived;
 }
 
 Bytes Ticket::encode() const {

@@ -21,6 +21,8 @@ class Ticket {
   static Result<Ticket> make(Entropy& entropy, WallTime now, Duration lifetime);
   static Result<Ticket> decode(ByteView bytes);
   Bytes encode() const;
+  // Another with the same times, which anyone who has this one can make.
+  Ticket derive(uint64_t index) const;
 
   WallTime issued() const { return WallTime(std::chrono::microseconds(issued_us_)); }
   WallTime expires() const { return WallTime(std::chrono::microseconds(expires_us_)); }

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "tests/support/host.h"
+#include "tools/kvsafe/library.h"
 
 namespace kvsafe::host {
 namespace {
@@ -100,10 +101,15 @@ class KvLayer : public Host {
               KVSAFE_E_BUFFER_TOO_SMALL);
     std::vector<char> manifest(size);
     ok(kvsafe_seal_get_manifest(seal, manifest.data(), size, &size, &error));
-    const kvsafe_pin pin = pin_for_writing(destination);
+    kvsafe_pin pin{};
+    ok(kvsafe_pin_receive(destination.lease, nullptr, nullptr, &pin, &error));
     for (uint64_t at = 0; at < position_count; ++at) destination.slot(at) = source.slot(at);
     ok(kvsafe_pin_verify(pin, manifest.data(), size - manifest_bytes_lost, queue, 8, &error));
-    return await(8);
+    Heard heard = await(8);
+    EXPECT_TRUE(failed(check(destination, 1), KVSAFE_E_OWNERSHIP));
+    EXPECT_EQ(kvsafe_pin_commit(pin, nullptr), heard.end().reason);
+    kvsafe_pin_release(pin, nullptr);
+    return heard;
   }
 
   kvsafe_code check(const Engine& engine, uint64_t position_count) {
@@ -236,12 +242,18 @@ TEST_F(KvLayer, BadArgumentsAreNamed) {
 TEST_F(KvLayer, HandlesMayBeReleasedInAnyOrder) {
   const std::vector<kvsafe_plane> planes = toy::planes();
   const kvsafe_layout layout = toy::layout_of(planes, kPageTokens);
-  const kvsafe_pool_config config{
-      .struct_size = sizeof config, .layout = &layout, .model_id = "m", .context_tokens = 16};
+  const auto ends = cli::Queue::create(kvsafe_queue_create);
+  const kvsafe_pool_config config{.struct_size = sizeof config,
+                                  .layout = &layout,
+                                  .model_id = "m",
+                                  .context_tokens = 16,
+                                  .end_queue = ends.get(),
+                                  .end_user_data = 7};
   const kvsafe_endpoint_config network{.struct_size = sizeof network, .network = &listening};
   std::array<int, 5> order = {0, 1, 2, 3, 4};
   do {
     Engine engine;
+    std::map<uint64_t, Heard> heard;
     kvsafe_transfer transfer{};
     ok(kvsafe_pool_create(&config, &engine.pool, &error));
     ok(kvsafe_endpoint_create(engine.pool, &network, &engine.endpoint, &error));
@@ -253,12 +265,21 @@ TEST_F(KvLayer, HandlesMayBeReleasedInAnyOrder) {
                              nullptr, queue, 1, &transfer, &error));
     ok(kvsafe_transfer_add_seal(transfer, seal, &error));
     for (const int which : order) {
+      kvsafe_event event{};
+      size_t count = 0;
+      ok(kvsafe_queue_poll(ends.get(), &event, 1, sizeof event, &count, 0, &error));
+      // Only a transfer that has ended keeps nothing of its pool.
+      if (count != 0) {
+        EXPECT_EQ(which, 4);
+        heard[event.user_data].events.push_back(event);
+      }
       if (which == 0) ok(kvsafe_pool_release(engine.pool, &error));
       if (which == 1) ok(kvsafe_endpoint_release(engine.endpoint, &error));
       if (which == 2) ok(kvsafe_lease_release(engine.lease, &error));
       if (which == 3) ok(kvsafe_seal_release(seal, &error));
       if (which == 4) ok(kvsafe_transfer_release(transfer, &error));
     }
+    EXPECT_TRUE(ended_as(await_end(ends.get(), heard, 7), KVSAFE_STATE_FINISHED, KVSAFE_OK));
     await(9);
     EXPECT_NE(await(1).end().state, KVSAFE_STATE_FINISHED);
   } while (std::ranges::next_permutation(order).found);

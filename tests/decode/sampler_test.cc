@@ -39,12 +39,12 @@ std::vector<Token> draw(const SamplingOptions& options, const std::vector<float>
                         size_t count, const std::vector<Token>& prompt = {}) {
   Sampler sampler(options, prompt, count, logits.size());
   std::vector<Token> tokens(count);
-  for (Token& token : tokens) token = must(sampler.next(logits, scratch)).token;
+  for (Token& token : tokens) token = must(sampler.next({logits}, scratch)).token;
   return tokens;
 }
 
 Result<Sample> draw_one(const SamplingOptions& options, const std::vector<float>& logits) {
-  return Sampler(options, {}, 1, logits.size()).next(logits, scratch);
+  return Sampler(options, {}, 1, logits.size()).next({logits}, scratch);
 }
 
 std::shared_ptr<const LogitBias> bias_of(const std::vector<Token>& tokens,
@@ -137,8 +137,8 @@ TEST(Sampler, ADrawDependsOnItsSeedAndIndexButNotOnEarlierLogits) {
   Sampler sampler({1, 42}, {}, 2, logits.size());
   std::vector<float> other = logits;
   other[3] = 50;
-  EXPECT_EQ(must(sampler.next(other, scratch)).token, 3U);
-  EXPECT_EQ(must(sampler.next(logits, scratch)).token, tokens[1]);
+  EXPECT_EQ(must(sampler.next({other}, scratch)).token, 3U);
+  EXPECT_EQ(must(sampler.next({logits}, scratch)).token, tokens[1]);
 }
 
 TEST(Sampler, ATinyTemperatureIsGreedy) {
@@ -170,7 +170,7 @@ TEST(Sampler, TheLogprobIsTakenBeforeTemperature) {
 TEST(Sampler, RefusesLogitsThatGiveNoDistribution) {
   for (const float temperature : {0.0F, 1.0F}) {
     std::vector<float> logits(259, -INFINITY);
-    EXPECT_TRUE(is_error(draw_one({temperature}, logits), Code::kRunner, {"logits is -inf"}));
+    EXPECT_TRUE(is_error(draw_one({temperature}, logits), Code::kRunner, {"259 logits", "-inf"}));
     logits[0] = 1;
     logits[258] = NAN;
     EXPECT_TRUE(is_error(draw_one({temperature}, logits), Code::kRunner, {"nan"}));
@@ -319,7 +319,7 @@ TEST(Sampler, NoDrawAllocates) {
   AllocationFault fault;
   fault.arm(1);
   const Exposure exposure(&fault);
-  for (size_t index = 0; index < 99; ++index) must(sampler.next(rows[index % 2], fresh));
+  for (size_t index = 0; index < 99; ++index) must(sampler.next({rows[index % 2]}, fresh));
   EXPECT_FALSE(fault.struck());
 }
 

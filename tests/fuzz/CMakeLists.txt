@@ -46,6 +46,7 @@ endfunction()
 kvsafe_fuzzer(abi SOURCES abi.cc abi_caller.cc abi_kv.cc abi_serving.cc
   USES kvsafe kvsafe_test_checkpoint kvsafe_test_toy)
 kvsafe_fuzzer(config JSON SOURCES config.cc USES kvsafe kvsafe_model kvsafe_test_checkpoint)
+kvsafe_fuzzer(ledger SOURCES ledger.cc USES kvsafe)
 kvsafe_fuzzer(manifest SOURCES manifest.cc USES kvsafe_test_pool)
 kvsafe_fuzzer(safetensors JSON SOURCES safetensors.cc USES kvsafe_model kvsafe_test_checkpoint)
 kvsafe_fuzzer(ticket SOURCES ticket.cc USES kvsafe_test_sim)

@@ -156,8 +156,8 @@ Inputs seeds() {
       step(kPoolCreate) + step(kClaim) + step(kPinWrite) + step(kCommit) + step(kSealCreate);
   const std::string two_nodes = step(kNodeCreate, 1) + step(kNodeCreate) + step(kAddPrefill);
   return {
-      sealed + step(kClaim) + step(kPinWrite) + step(kVerify) + step(kCheck) + step(kGrow, 0, 20) +
-          step(kPinRead) + step(kLeaseRelease) + step(kPoll),
+      sealed + step(kClaim) + step(kPinWrite, 0, 0, 0, 0, 0, 1) + step(kVerify) + step(kCommit) +
+          step(kCheck) + step(kGrow, 0, 20) + step(kPinRead) + step(kLeaseRelease) + step(kPoll),
       sealed + step(kEndpointCreate) + step(kTicketCreate) + step(kOffer) + step(kAddSeal) +
           step(kPoolCreate) + step(kClaim) + step(kEndpointCreate, 0, 1) + step(kPull) +
           step(kAwait, 1) + step(kCheck) + step(kEndpointRead),

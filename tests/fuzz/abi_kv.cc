@@ -165,8 +165,25 @@ class KvLayer final : public Layer {
                .head_count = number32(),
                .head_size = 1 + number32(),
                .group = number32(),
-               .flags = choices_.number()};
+               .flags = choices_.number(),
+               .size_bytes = choices_.number()};
     }
+    layout.tensor_rank = number32();
+    layout.tensor_ranks = number32();
+    layout.flags = choices_.below(3);
+    std::vector<kvsafe_group> groups(choices_.below(3));
+    for (kvsafe_group& group : groups) {
+      group = {caller_.size_of<kvsafe_group>(),
+               choices_.number(),
+               choices_.number(),
+               number32(),
+               number32(),
+               number32(),
+               choices_.below(3)};
+    }
+    layout.groups = groups.data();
+    layout.group_count = groups.size();
+    layout.group_stride = sizeof(kvsafe_group);
     const kvsafe_pool pool = create_pool_of(layout, context_tokens);
     if (pool.id != 0) caller_.release(kvsafe_pool_release, pool);
   }
@@ -254,7 +271,9 @@ class KvLayer final : public Layer {
   void pin_write() {
     const auto lease = pick<kvsafe_lease>();
     const kvsafe_region region = choose_region();
-    const auto pin = caller_.create<kvsafe_pin>(kvsafe_pin_write, lease, &region, nullptr);
+    const bool receives = choices_.flag();
+    const auto pin = caller_.create<kvsafe_pin>(receives ? kvsafe_pin_receive : kvsafe_pin_write,
+                                                lease, &region, nullptr);
     if (pin.id == 0) return;
     caller_.spoil(0);
     const LeaseFacts& facts = leases_.at(lease.id);
@@ -271,11 +290,12 @@ class KvLayer final : public Layer {
     }
   }
 
-  // A pin, whose slots have just been written if it is a live one for writing.
+  // A pin, whose slots have been written, once, if it is a live one for writing.
   kvsafe_pin written_pin(uint64_t damage = 0) {
     const auto pin = pick<kvsafe_pin>();
     if (!caller_.is_live(pin.id)) return pin;
     for (const auto [address, value] : pinned_[pin.id]) *address = value ^ std::exchange(damage, 0);
+    pinned_.erase(pin.id);
     return pin;
   }
 
@@ -284,8 +304,8 @@ class KvLayer final : public Layer {
         caller_.fetch<std::byte>(kvsafe_seal_get_manifest, pick<kvsafe_seal>()).value_or(Bytes());
     const kvsafe_pin pin = written_pin(choices_.below(2));
     const auto queue = pick<kvsafe_queue>();
-    if (caller_.release(kvsafe_pin_verify, pin, manifest.data(), manifest.size(), queue,
-                        caller_.next_user_data())) {
+    if (caller_.call(kvsafe_pin_verify, pin, manifest.data(), manifest.size(), queue,
+                     caller_.next_user_data())) {
       caller_.started(queue);
     }
   }

@@ -127,7 +127,8 @@ bool run(std::string_view input) {
   static const TempDir dir;
   const std::string_view document = take_until(input, '\0');
   dir.write("config.json", document);
-  const Result<CheckpointOutline> outline = CheckpointOutline::read(dir.path());
+  const Result<CheckpointOutline> outline =
+      read_config_json(dir.path()).and_then(CheckpointOutline::read);
   if (!succeeded(outline)) return false;
   const ModelDescription& model = outline->description;
   check_description(model);

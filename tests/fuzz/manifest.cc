@@ -111,7 +111,7 @@ class Reception {
     std::optional<Status> verdict;
     arrival_->verify(*manifest, nullptr, [&](Status status) { verdict = std::move(status); });
     pool_.run_device();
-    const auto [planes, positions] = manifest->region;
+    const auto [planes, positions, shards] = manifest->region;
     const auto truth = manifest_of(twin_, manifest->region);
     const bool ends_well = positions.end % pool_->layout().block_tokens() == 0 ||
                            positions.end == region_.positions.end;

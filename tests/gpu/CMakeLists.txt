@@ -17,11 +17,11 @@ add_library(kvsafe_gpu_tests OBJECT
 target_link_libraries(kvsafe_gpu_tests PUBLIC
   kvsafe_runner kvsafe_test_checkpoint kvsafe_test_gpu kvsafe_test_host)
 
-add_library(kvsafe_gpu_transports_tests OBJECT transports.cc)
+add_library(kvsafe_gpu_transports_tests OBJECT picked_batch_test.cc transports.cc)
 target_link_libraries(kvsafe_gpu_transports_tests PUBLIC kvsafe_test_conformance kvsafe_test_gpu)
 
 set(gpu_parts kvsafe_gpu_tests kvsafe_test_allocator)
-set(gpu_transports_parts kvsafe_gpu_transports_tests kvsafe_test_conformance)
+set(gpu_transports_parts kvsafe_gpu_transports_tests kvsafe_test_conformance kvsafe_test_embedding)
 set(doubles kvsafe_double_cuda $<TARGET_NAME_IF_EXISTS:kvsafe_double_nccl>)
 # The modules find a library that is already loaded, whether or not the tests call it.
 add_link_options(LINKER:--no-as-needed)

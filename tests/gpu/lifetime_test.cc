@@ -105,14 +105,15 @@ TEST_F(Lifetime, WhatAStreamWroteIsVerifiedOnIt) {
   ok(kvsafe_seal_create(claim_and_write(6), nullptr, stream.get(), queue, 1, &seal, &error));
   await(1);
   const std::vector<std::byte> manifest = manifest_of(seal);
-  const kvsafe_lease lease = claim(6);
-  const std::vector<uint32_t> pages = pages_of(lease);
   for (const uint8_t value : {2, 1}) {
+    const kvsafe_lease lease = claim(6);
+    const std::vector<uint32_t> pages = pages_of(lease);
     stream.stall();
-    ok(kvsafe_pin_verify(enqueue_write(lease, 6, value, stream.get()), manifest.data(),
-                         manifest.size(), queue, 10 + value, &error));
+    const kvsafe_pin pin = enqueue_write(lease, 6, value, stream.get(), kvsafe_pin_receive);
+    ok(kvsafe_pin_verify(pin, manifest.data(), manifest.size(), queue, 10 + value, &error));
     stream.resume();
     EXPECT_EQ(await(10 + value).end().reason, value == 1 ? KVSAFE_OK : KVSAFE_E_INTEGRITY);
+    if (kvsafe_pin_commit(pin, nullptr) != KVSAFE_OK) ok(kvsafe_pin_release(pin, &error));
     EXPECT_EQ(kvsafe_lease_check(lease, 0, pages.data(), pages.size(), 6, nullptr),
               value == 1 ? KVSAFE_OK : KVSAFE_E_OWNERSHIP);
   }

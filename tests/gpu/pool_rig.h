@@ -61,9 +61,10 @@ class PoolRig : public host::Host {
   }
 
   // Stands in for a kernel that writes a prompt's KV, and leaves its pin open.
-  kvsafe_pin enqueue_write(kvsafe_lease lease, size_t token_count, uint8_t value, CUstream on) {
+  kvsafe_pin enqueue_write(kvsafe_lease lease, size_t token_count, uint8_t value, CUstream on,
+                           decltype(&kvsafe_pin_write) reserve = kvsafe_pin_write) {
     kvsafe_pin pin{};
-    ok(kvsafe_pin_write(lease, nullptr, on, &pin, &error));
+    ok(reserve(lease, nullptr, on, &pin, &error));
     for (uint32_t plane = 0; plane < planes.size(); ++plane) {
       const std::vector<uint32_t> pages = pages_of(lease, plane);
       for (size_t at = 0; at < token_count; at += kPageTokens) {

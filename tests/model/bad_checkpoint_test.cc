@@ -66,7 +66,8 @@ TEST_F(BadCheckpoint, AFolderOfAnotherKindSaysWhatToDo) {
                                      {"adapter_config.json", "merge"},
                                      {"params.json", "Hugging Face version"}}) {
     EXPECT_TRUE(is_error(open_with_file(file, "{}"), Code::kIo, {"config.json", advice}));
-    EXPECT_TRUE(is_error(CheckpointOutline::read(dir.path()), Code::kIo, {advice}));
+    EXPECT_TRUE(is_error(read_config_json(dir.path()).and_then(CheckpointOutline::read), Code::kIo,
+                         {advice}));
     fs::remove(dir.path(file));
   }
   EXPECT_TRUE(is_error(open_with_field("model_type", R"("chatglm")"), Code::kUnsupported, {"-hf"}));

@@ -14,7 +14,7 @@ constexpr uint32_t kPageTokens = 4;
 constexpr uint32_t kBlockTokens = 2;  // So that a pull can begin inside a page.
 constexpr uint64_t kPromptTokens = 10;
 
-enum : uint64_t { kSealing = 1, kVerifying, kOffering, kPulling };
+enum : uint64_t { kSealing = 1, kVerifying, kOffering, kPulling, kLiving };
 
 kvsafe_region positions(uint64_t first, uint64_t end) {
   return {sizeof(kvsafe_region), first, end - first};
@@ -75,11 +75,15 @@ class Engine {
     SWEEP(kvsafe_endpoint_get_address, endpoint, address.data(), address.size());
   }
 
+  void fill(const kvsafe_region& region) const {
+    for_each_word(region.first_position, region.first_position + region.position_count,
+                  [](void* at, uint64_t word) { std::memcpy(at, &word, sizeof word); });
+  }
+
   kvsafe_pin write(const kvsafe_region& region) {
     kvsafe_pin pin{};
     SWEEP(kvsafe_pin_write, lease, &region, nullptr, &pin);
-    for_each_word(region.first_position, region.first_position + region.position_count,
-                  [](void* at, uint64_t word) { std::memcpy(at, &word, sizeof word); });
+    fill(region);
     return pin;
   }
 
@@ -211,6 +215,13 @@ void basics(Trial& trial) {
   NEVER_FAILS(kvsafe_queue_fd, queue, &fd);
   NEVER_FAILS(kvsafe_queue_release, queue);
 
+  std::array<char, KVSAFE_TICKET_SIZE> ticket{};
+  std::array<kvsafe_route, 4> routes{};
+  size_t size = 0;
+  OK(kvsafe_ticket_create, 0, ticket.data(), ticket.size(), &size);
+  SWEEP(kvsafe_ticket_derive, ticket.data(), size, 1, ticket.data(), ticket.size(), &size);
+  SWEEP(kvsafe_routes, 4, 4, 2, routes.data(), routes.size(), sizeof routes[0], &size);
+
   const char* path = "a-key-that-is-never-used";
   SWEEP(kvsafe_key_generate, path);
   CHECK(unlink(path) == 0);
@@ -240,13 +251,74 @@ void own_transport(Trial& trial) {
   Engine destination(trial);
   kvsafe_pin reader{};
   SWEEP(kvsafe_pin_read, destination.lease, nullptr, &reader);
-  const kvsafe_pin writer = destination.write(positions(0, kPromptTokens));
+  kvsafe_pin writer{};
+  SWEEP(kvsafe_pin_receive, destination.lease, nullptr, nullptr, &writer);
+  destination.fill(positions(0, kPromptTokens));
   trial.after_failure = [&] { CHECK(!destination.is_readable()); };
   SWEEP(kvsafe_pin_verify, writer, manifest.data(), size, trial.queue(), kVerifying);
-  trial.after_failure = {};
   CHECK(trial.ends(kVerifying));
+  SWEEP(kvsafe_pin_get_verdict, writer);
+  SWEEP(kvsafe_pin_commit, writer);
+  trial.after_failure = {};
   destination.expect_exact();
   NEVER_FAILS(kvsafe_pin_release, reader);
+}
+
+void picked_pages(Trial& trial) {
+  std::array<std::array<uint32_t, 64>, 2> memory{};
+  std::vector<kvsafe_plane> planes(memory.size());
+  for (size_t index = 0; index < planes.size(); ++index) {
+    planes[index] = {sizeof(kvsafe_plane), &memory[index], 0, 0, 0, KVSAFE_DTYPE_F32, 1, 1};
+  }
+  const kvsafe_group group{.struct_size = sizeof group, .window_tokens = 3};
+  kvsafe_layout layout = toy::layout_of(planes, kPageTokens, 16);
+  layout.groups = &group;
+  layout.group_count = 1;
+  layout.group_stride = sizeof group;
+  const kvsafe_pool_config config{sizeof config, &layout, "m", 32, 0, nullptr, 1, 1,
+                                  trial.queue(), kLiving};
+  kvsafe_pool pool{};
+  SWEEP(kvsafe_pool_create, &config, &pool);
+  trial.watch(pool);
+
+  const std::vector<uint32_t> tokens = toy::prompt(12);
+  const std::array<uint32_t, 6> pages = {1, 2, 3, 4, 5, 6};
+  kvsafe_scope scope{};
+  std::array<kvsafe_lease, 3> leases{};
+  OK(kvsafe_scope_create, "alice", 5, nullptr, 0, nullptr, 0, &scope);
+  for (const size_t index : {0, 1}) {
+    SWEEP(kvsafe_lease_claim, pool, scope, tokens.data(), 6, &leases[index]);
+    SWEEP(kvsafe_lease_add_tokens, leases[index], &tokens[6], 6);
+    SWEEP(kvsafe_lease_add_pages, leases[index], 0, &pages[3 * index], 3, 0, nullptr);
+  }
+  const kvsafe_step_tables tables{sizeof tables, pages.data(), 3};
+  for (const uint64_t first : {0, 5}) {
+    const std::array<kvsafe_batch_row, 2> rows = {
+        {{sizeof rows[0], leases[0], first, 5}, {sizeof rows[0], leases[1], first, 5}}};
+    kvsafe_pin pin{};
+    SWEEP(kvsafe_pin_step, pool, rows.data(), rows.size(), sizeof rows[0], &tables, 1,
+          sizeof tables, nullptr, nullptr, &pin);
+    SWEEP(kvsafe_pin_advance, pin, 1, 1);
+    SWEEP(kvsafe_pin_commit, pin);
+  }
+  SWEEP(kvsafe_lease_truncate, leases[1], 8);
+  SWEEP(kvsafe_lease_share_pages, leases[1], 0, pages.data(), 2);
+  SWEEP(kvsafe_lease_trim_pages, leases[1], 0, 1, 2);
+  NEVER_FAILS(kvsafe_lease_check, leases[1], 0, pages.data(), 2, 8);
+  uint64_t pin_count = 1;
+  NEVER_FAILS(kvsafe_lease_get_pin_count, leases[1], &pin_count);
+  CHECK(pin_count == 0);
+
+  // A probe that fails has had its pages, and given them back.
+  trial.unwatch_all();
+  SWEEP(kvsafe_lease_claim_probe, pool, 0, KVSAFE_PROBE_FILL, nullptr, &leases[2]);
+  for (const kvsafe_lease lease : leases) NEVER_FAILS(kvsafe_lease_release, lease);
+  kvsafe_stats stats{.struct_size = sizeof stats};
+  OK(kvsafe_pool_get_stats, pool, &stats);
+  CHECK(stats.pages_in_use == 0);
+  OK(kvsafe_scope_release, scope);
+  NEVER_FAILS(kvsafe_pool_release, pool);
+  CHECK(trial.ends(kLiving));
 }
 
 void endpoint(Trial& trial) {
@@ -329,6 +401,7 @@ using enum Scenario::Victim;
 constexpr auto kKvScenarios = std::to_array<Scenario>({
     {"basics", kCaller, basics},
     {"own_transport", kCaller, own_transport},
+    {"picked_pages", kCaller, picked_pages},
     {"endpoint", kCaller, endpoint, /*fails_openssl=*/true},
     {"transfer", kCaller, transfer},
     {"cancelled_transfer", kCaller, cancelled_transfer},

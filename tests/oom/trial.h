@@ -85,6 +85,7 @@ class Trial {
 
   // A failed call must leave this pool's counts alone, until the pool is released.
   void watch(kvsafe_pool pool) { pools_.push_back(pool); }
+  void unwatch_all() { pools_.clear(); }
   // Runs between a swept call's failure and its repetition.
   std::function<void()> after_failure;
 

@@ -23,7 +23,8 @@ TEST(Layout, DefaultsAreDenseAndHeadMajor) {
   const Plane& plane = layout.planes()[0];
   EXPECT_EQ(std::tie(plane.token_stride, plane.head_stride, plane.page_stride),
             std::tuple(8U, 32U, 64U));
-  EXPECT_EQ(layout.groups(), std::vector<Range>({{0, 2}, {2, 3}}));
+  EXPECT_EQ(layout.groups().at(0).planes, (Range{0, 2}));
+  EXPECT_EQ(layout.groups().at(1).planes, (Range{2, 3}));
   EXPECT_EQ(layout.bytes_in(layout.all_planes({4, 9})), 5 * toy::kTokenBytes);
 }
 
@@ -46,6 +47,17 @@ TEST(Layout, EachMistakeIsRefusedByName) {
       {"overlap", [](auto&, auto& planes) { planes[0].head_stride = 8; }},
       {"exceeds the limit", [](auto&, auto& planes) { planes[0].page_stride = UINT64_MAX / 2; }},
       {"every plane, or for none", [&](auto&, auto& planes) { planes[0].base = &memory; }},
+      {"rank 2 of 2", [](auto& layout, auto&) { layout.tensor_rank = layout.tensor_ranks = 2; }},
+      {"0 groups", [](auto& layout, auto&) { layout.group_count = 2; }},
+      {"every plane is elsewhere",
+       [](auto&, auto& planes) {
+         for (auto& plane : planes) plane.flags = KVSAFE_PLANE_ELSEWHERE;
+       }},
+      {"one run",
+       [](auto&, auto& planes) {
+         planes[1].flags = KVSAFE_PLANE_ELSEWHERE;
+         planes[2].group = 0;
+       }},
       {"opaque", [](auto& layout, auto& planes) {
          layout.block_tokens = 2;
          planes[0].flags = KVSAFE_PLANE_OPAQUE;
@@ -53,7 +65,7 @@ TEST(Layout, EachMistakeIsRefusedByName) {
   for (const auto& [words, change] : mistakes) {
     EXPECT_TRUE(is_error(parse_changed(change), Code::kInvalidArgument, {words}));
   }
-  EXPECT_TRUE(is_error(parse_changed([](auto&, auto& planes) { planes[0].flags = 2; }),
+  EXPECT_TRUE(is_error(parse_changed([](auto&, auto& planes) { planes[0].flags = 4; }),
                        Code::kUnsupported));
 }
 
@@ -79,6 +91,19 @@ TEST(Layout, AdoptedPlanesMayInterleaveButNeverShareAByte) {
                                   adopt(32, 95, 8), adopt(7, 96, 24), adopt(9, 96, 24)}) {
     EXPECT_TRUE(is_error(overlapping, Code::kInvalidArgument, {"overlaps plane"}));
   }
+}
+
+TEST(Layout, AnAdoptedPlaneStaysWithinTheBytesThatTheHostHas) {
+  const auto with_bytes = [](uint64_t size_bytes) {
+    return parse_changed([&](auto& layout, auto& planes) {
+      layout.plane_count = 1;
+      planes[0].base = host_memory.data();
+      planes[0].size_bytes = size_bytes;
+    });
+  };
+  EXPECT_EQ(must(with_bytes(700)).export_plane(0).size_bytes, 640U);
+  EXPECT_TRUE(is_ok(with_bytes(640)));
+  EXPECT_TRUE(is_error(with_bytes(639), Code::kInvalidArgument, {"640", "639"}));
 }
 
 TEST(Layout, ExtentsJoinPlanesThatInterleaveOrShareAPageOfMemory) {
@@ -109,7 +134,7 @@ TEST(Layout, IsByPositionOnlyIfEveryPlaneKeepsAPositionsHeadsTogether) {
   EXPECT_FALSE(by_position(2));
 }
 
-TEST(Coverage, AgreesWithASetOfPairs) {
+TEST(Coverage, AgreesWithASetOfSlots) {
   std::mt19937 random(3);
   const auto random_range = [&](uint64_t limit, uint64_t longest) {
     const uint64_t begin = random() % limit;
@@ -117,21 +142,28 @@ TEST(Coverage, AgreesWithASetOfPairs) {
   };
   for (int round = 0; round < 200; ++round) {
     Coverage coverage;
-    std::set<std::pair<uint64_t, uint64_t>> pairs;
-    for (int added = 0; added < 25; ++added) {
+    std::set<std::array<uint64_t, 3>> slots;
+    for (int added = 0; added < 40; ++added) {
       // Some rounds keep to the same planes for a while, and so stay a single region for longer.
-      const Region region{added < round % 5 ? Range{1, 3} : random_range(4, 3),
-                          random_range(20, 6)};
+      const bool is_steady = added < round % 5;
+      const Region region{is_steady ? Range{1, 3} : random_range(4, 3), random_range(20, 6),
+                          is_steady ? Range{0, 2} : random_range(2, 2)};
       uint64_t known = 0;
-      for (uint64_t plane = region.planes.begin; plane < region.planes.end; ++plane) {
-        for (uint64_t position = region.positions.begin; position < region.positions.end;
-             ++position) {
-          known += pairs.emplace(plane, position).second ? 0 : 1;
-        }
+      const uint64_t size = region.planes.size() * region.positions.size() * region.shards.size();
+      for (uint64_t at = 0; at < size; ++at) {
+        const uint64_t row = at / region.positions.size();
+        const std::array slot{region.positions.begin + at % region.positions.size(),
+                              region.planes.begin + row % region.planes.size(),
+                              region.shards.begin + row / region.planes.size()};
+        known += slots.insert(slot).second ? 0 : 1;
       }
       ASSERT_EQ(coverage.overlaps(region), known > 0);
-      ASSERT_EQ(coverage.covers(region), known == region.planes.size() * region.positions.size());
+      ASSERT_EQ(coverage.covers(region), known == size);
       coverage.add(region);
+      if (random() % 8 != 0) continue;
+      const uint64_t cut = random() % 26;
+      coverage.cut(cut);
+      slots.erase(slots.lower_bound({cut, 0, 0}), slots.end());
     }
   }
 }

@@ -167,7 +167,7 @@ TEST_F(Sealing, OpaquePageMovesWholeWithAZeroTailThatStaysZeroWhileSealed) {
   WritePin pin = must(lease.begin_write(pool.all(5, 6)));
   EXPECT_TRUE(is_error(pool.seal(lease, pool.all(0, 5)), Code::kInvalidState, {"write pin"}));
   std::move(pin).commit();
-  EXPECT_TRUE(is_error(pool.seal(lease, pool.all(0, 5)), Code::kInvalidState, {"holds more"}));
+  EXPECT_TRUE(is_ok(pool.seal(lease, pool.all(0, 5))));
 }
 
 }  // namespace

@@ -84,3 +84,13 @@ def test_without_a_driver_it_says_why(model, generate):
     assert outcome.status == 2
     assert "the cuda module" in outcome.stderr
     assert "NVIDIA's driver" in outcome.stderr
+
+
+def test_nccl_between_two_processes_on_one_gpu_is_refused_for_good(
+    gpu, model, generate, key_file, monkeypatch
+):
+    with start_prefill(model, key_file, transport="nccl") as prefill:
+        monkeypatch.setenv("NCCL_HOSTID", "prefill")
+        outcome = generate(model, REQUESTS[-1:], prefill=prefill, transport="nccl", **ON_GPU)
+    assert outcome.results[0]["reason"] == "mismatch"
+    assert "one GPU" in outcome.results[0]["message"]

@@ -143,3 +143,49 @@ def test_its_options_start_a_node_with_that_pool(tiny_llama, tmp_path):
     assert outcome.states == ["finished"] * 3
     stats = json.loads(outcome.stderr)
     assert stats["pages_total"] == stats["pages_allocated_total"] == 624 // 8
+
+
+@pytest.mark.parametrize(("kv_dtype", "latent_bytes"), [("bf16", 1152), ("fp8", 656)])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"index_topk_freq": 4, "index_skip_topk_offset": 3, "quantization_config": {"fmt": "e4m3"}},
+        {"index_topk_pattern": "FFS" * 26},
+        {"indexer_types": ["full"] + ["shared"] * 77, "index_topk_freq": 2},
+    ],
+)
+def test_glm_5_has_a_latent_in_every_layer_and_an_indexer_in_some(
+    config, fields, kv_dtype, latent_bytes
+):
+    fields = {"model_type": "glm_moe_dsa"} | fields
+    config.write_text(json.dumps(fields))
+    theirs = AutoConfig.for_model(**fields)
+    planned = plan(config, kv_dtype=kv_dtype)
+    assert planned["token_bytes"] == 78 * latent_bytes + 132 * theirs.indexer_types.count("full")
+    assert planned["context_tokens"] == theirs.max_position_embeddings
+    assert (planned["total_bytes"], planned["node_options"]) == (planned["pool_bytes"], "")
+
+
+def test_a_pool_that_is_short_of_glm_5s_advertised_context_is_reported(config):
+    config.write_text(json.dumps({"model_type": "glm_moe_dsa", "max_position_embeddings": 2**20}))
+    outcome = kvsafe("plan", model=config, kv_dtype="fp8", memory=681_280 * 78 * (656 + 132))
+    assert outcome.status == 1
+    assert "a context of 1048576" in outcome.stderr
+    assert "would fit with --context 681" in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        (LLAMA_3_8B, "keeps no KV in FP8"),
+        ({"model_type": "glm_moe_dsa", "index_topk_pattern": "FS"}, "each of the 78 layers"),
+        ({"model_type": "glm_moe_dsa", "indexer_types": ["full"]}, "indexer_types"),
+        ({"model_type": "glm_moe_dsa", "kv_lora_rank": 0}, "kv_lora_rank"),
+    ],
+)
+def test_what_cannot_be_planned_in_fp8_is_named(config, fields, words):
+    config.write_text(json.dumps(fields))
+    outcome = kvsafe("plan", model=config, kv_dtype="fp8")
+    assert outcome.status == 2
+    assert words in outcome.stderr

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import re
 import shlex
 import signal
@@ -232,10 +233,18 @@ def ask_until_accepted(decode):
 
 
 @pytest.mark.parametrize(
-    ("program", "cases"), [("transports_test", "*verbs*"), ("verbs_test", "*soft_roce:SoftRoce.*")]
+    ("program", "cases"),
+    [
+        ("transports_test", "*verbs*-Layouts.*"),
+        ("gpu_transports_test", "Ranks.Stages*verbs:Sglang.*verbs"),
+        ("verbs_test", "*soft_roce:SoftRoce.*"),
+    ],
 )
 def test_cpp_suite_passes_and_skips_nothing(guest, program, cases):
-    words = [str(harness.BUILD / "tests" / program), f"--gtest_filter={cases}"]
+    path = harness.BUILD / "tests" / program
+    if program.startswith("gpu") and not (path.exists() or os.environ.get("CI")):
+        pytest.skip("this build has no CUDA module")
+    words = [str(path), f"--gtest_filter={cases}"]
     output = guest.run(shlex.join(words))
     print(output)
     assert "SKIPPED" not in output

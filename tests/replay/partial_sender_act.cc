@@ -88,14 +88,17 @@ class Sequence {
 
   // Takes whatever comes as the whole prompt's KV, and has the library verify it.
   const Heard& receive(Client& client, Bytes kv, const Bytes& manifest) {
-    const kvsafe_pin pin = pin_write(0, prompt_.size());
+    const auto pin = cli::Owned<kvsafe_pin, kvsafe_pin_release>::create(
+        kvsafe_pin_receive, lease_.get(), nullptr, nullptr);
     for_each_page(kv, [](std::span<std::byte> run, Slot* page) {
       std::memcpy(page, run.data(), run.size());
     });
     const Heard& verifying = client.expect_operation();
-    cli::call(kvsafe_pin_verify, pin, manifest.data(), manifest.size(), client.queue(),
+    cli::call(kvsafe_pin_verify, pin.get(), manifest.data(), manifest.size(), client.queue(),
               verifying.user_data);
-    return client.await(verifying);
+    client.await(verifying);
+    kvsafe_pin_commit(pin.get(), nullptr);  // Whatever the verdict, as a careless host would.
+    return verifying;
   }
 
   // Throws if the library forbids a kernel to read the pages.

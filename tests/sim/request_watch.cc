@@ -99,7 +99,7 @@ Status RequestWatch::on_token(const Sample& sample, std::string_view text) {
   const auto exact = oracle_.logits();
   const TokenMask mask = mask_of(mask_bits_);
   const Sample due =
-      sampler_.next(exact, scratch_, options_.mask_timeout ? &mask : nullptr).value();
+      sampler_.next({exact}, scratch_, options_.mask_timeout ? &mask : nullptr).value();
   const Token token = sample.token;
   if (!was_accepted_ || due_finish_ || has_spoilt_mask_) {
     run_.violation("output", "request {} got token {} out of turn", number_, token_count_);

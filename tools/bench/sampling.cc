@@ -49,7 +49,7 @@ double median_token_us(const SamplingOptions& options, const Rows& rows, std::mt
   std::array<double, kRoundCount> times{};
   for (double& time : times) {
     const double began = thread_time_us();
-    for (const std::vector<float>& row : rows) std::ignore = sampler.next(row, scratch).value();
+    for (const std::vector<float>& row : rows) std::ignore = sampler.next({row}, scratch).value();
     time = (thread_time_us() - began) / kRowCount;
   }
   std::ranges::sort(times);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <span>
 
 #include "kvsafe.h"
 #include "tools/kvsafe/commands.h"
@@ -99,7 +100,8 @@ void add_sizing_options(CLI::App& app, NodeOptions& node) {
   add_integer(app, "--threads", node.threads, "Compute threads (default: one for each processor)");
   add_integer(app, "--chunk-tokens", node.chunk_tokens, "Prompt tokens in one step (default: 512)");
   add_integer(app, "--page-tokens", node.page_tokens, "Tokens in one KV page (default: 16)");
-  add_dtype(app, "--kv-dtype", node.kv_dtype, {std::begin(kKvDtypes), std::end(kKvDtypes)},
+  const auto dtypes = std::span(kKvDtypes).first(std::size(kKvDtypes) - (app.get_name() != "plan"));
+  add_dtype(app, "--kv-dtype", node.kv_dtype, {dtypes.begin(), dtypes.end()},
             "How KV is stored (default: f16)");
   app.add_option("--device", node.device, "Where the model runs (default: cpu)")
       ->type_name("cpu|cuda:N");

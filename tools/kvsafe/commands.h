@@ -18,7 +18,10 @@ enum class ExitStatus { kSuccess = 0, kSomeFailed = 1, kBadUsage = 2 };
 
 inline constexpr uint32_t kDefaultMaxRunning = 256;
 inline constexpr std::pair<const char*, uint32_t> kKvDtypes[] = {
-    {"f32", KVSAFE_DTYPE_F32}, {"f16", KVSAFE_DTYPE_F16}, {"bf16", KVSAFE_DTYPE_BF16}};
+    {"f32", KVSAFE_DTYPE_F32},
+    {"f16", KVSAFE_DTYPE_F16},
+    {"bf16", KVSAFE_DTYPE_BF16},
+    {"fp8", KVSAFE_DTYPE_F8_E4M3}};  // The last is for plans alone.
 
 // Zero means the library's default.
 struct NodeOptions {

@@ -10,8 +10,9 @@
 namespace kvsafe::cli {
 namespace {
 
-// The options that start the node that was planned.
+// The options that start the node that was planned, if one was.
 std::string spell_options(const NodeOptions& node, const kvsafe_plan& plan) {
+  if (plan.weight_bytes == 0) return "";
   std::string text =
       fmt::format("--context {} --pool-tokens {}", plan.context_tokens, plan.pool_tokens);
   for (const auto& [name, dtype] : kKvDtypes) {
@@ -53,6 +54,9 @@ std::string to_table(const kvsafe_plan& plan, uint64_t memory_bytes, std::string
   table += '\n';
   add_row("KV pool", format_size(plan.pool_bytes),
           fmt::format("{} tokens of {}", plan.pool_tokens, format_size(plan.token_bytes)));
+  if (plan.weight_bytes == 0) {
+    return table + "\nNo built-in runner computes this model, so this is one rank's pool alone.\n";
+  }
   add_row("Weights", format_size(plan.weight_bytes), "");
   add_row("Working", format_size(plan.working_bytes), "activations, logits and sampling");
   add_row("Total", format_size(plan.total_bytes),

@@ -23,6 +23,7 @@ class Target:
 TARGETS = {
     "abi": Target(brief_runs=1_000, max_input_bytes=512),
     "config": Target(brief_runs=3_000, max_input_bytes=2048),
+    "ledger": Target(brief_runs=5_000, max_input_bytes=256),
     "manifest": Target(brief_runs=10_000, max_input_bytes=512),
     "safetensors": Target(brief_runs=3_000, max_input_bytes=4096),
     "ticket": Target(brief_runs=10_000, max_input_bytes=256),

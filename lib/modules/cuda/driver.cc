@@ -45,13 +45,11 @@ class PrimaryContext final : public Device {
 
   Outcome<> open(int ordinal) {
     std::array<char, 256> name{};
-    size_t memory_bytes = 0;
     CUresult result = cuDeviceGet(&device_, ordinal);
     const auto then = [&](auto function, auto... arguments) {
       if (result == CUDA_SUCCESS) result = function(arguments...);
     };
     then(cuDeviceGetName, name.data(), int{name.size() - 1}, device_);
-    then(cuDeviceTotalMem, &memory_bytes, device_);
     then(cuDeviceGetAttribute, &properties_.major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
          device_);
     then(cuDeviceGetAttribute, &properties_.minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
@@ -59,7 +57,6 @@ class PrimaryContext final : public Device {
     then(cuDevicePrimaryCtxRetain, &context_, device_);
     if (result != CUDA_SUCCESS) return outcome_of(result);
     properties_.name = name.data();
-    properties_.memory_bytes = memory_bytes;
     // Finding a function loads it. Left to its first launch, that could wait for the whole device.
     return call([&] {
       then(cuModuleLoadData, &kernels_, +kvsafe_fatbin);

@@ -12,7 +12,9 @@ namespace {
 
 Outcome<> outcome_of(ncclResult_t result) {
   if (result == ncclSuccess || result == ncclInProgress) return {};
-  return tl::unexpected(cuda::Fault{cuda::Fault::Kind::kOther, ncclGetErrorString(result)});
+  using enum cuda::Fault::Kind;
+  return tl::unexpected(
+      cuda::Fault{result == ncclInvalidUsage ? kMisuse : kOther, ncclGetErrorString(result)});
 }
 
 class Pair final : public Communicator {

@@ -1,5 +1,6 @@
 #include <ifaddrs.h>
 #include <netinet/in.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -128,9 +129,11 @@ class OpenDevice final : public Device {
     const int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING |
                        (peers_may_read ? IBV_ACCESS_REMOTE_READ : 0);
     const auto address = reinterpret_cast<uintptr_t>(range.data());
+    const uint64_t skew = address % sysconf(_SC_PAGESIZE);  // A dma-buf starts with a page.
     MemoryRegion::Handle region(
-        dma_buf < 0 ? ibv_reg_mr_iova2(domain_.get(), range.data(), range.size(), address, access)
-                    : ibv_reg_dmabuf_mr(domain_.get(), 0, range.size(), address, dma_buf, access));
+        dma_buf < 0
+            ? ibv_reg_mr_iova2(domain_.get(), range.data(), range.size(), address, access)
+            : ibv_reg_dmabuf_mr(domain_.get(), skew, range.size(), address, dma_buf, access));
     if (!region) return failure();
     return std::make_unique<MemoryRegion>(std::move(region));
   }

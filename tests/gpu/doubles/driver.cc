@@ -74,8 +74,6 @@ CUresult cuGetErrorName(CUresult error, const char** name) {
 
 CUresult cuDeviceGetCount(int* count) { return give(count, contexts.size()); }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return give(device, ordinal); }
-CUresult cuDeviceTotalMem(size_t* bytes, CUdevice /*device*/) { return give(bytes, 8ULL << 30); }
-
 CUresult cuDeviceGetName(char* name, int size, CUdevice /*device*/) {
   std::snprintf(name, size, "Emulated GPU");
   return CUDA_SUCCESS;

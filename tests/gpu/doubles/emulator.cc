@@ -244,6 +244,8 @@ float float_of(uint32_t bits) { return std::bit_cast<float>(bits); }
 uint32_t bits_of(float value) { return std::bit_cast<uint32_t>(value); }
 float two_to_the(float exponent) { return exponent < -126 ? 0 : std::exp2(exponent); }
 
+uint32_t highest_bit(uint32_t word) { return std::bit_width(word) - 1; }
+
 uint64_t high_product(uint64_t a, uint64_t b) {
   return static_cast<uint64_t>(__extension__ static_cast<unsigned __int128>(a) * b >> 64);
 }

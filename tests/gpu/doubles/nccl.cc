@@ -1,6 +1,7 @@
 // A double of libnccl.so.2, over a Unix socket. Like NCCL, it pairs operations by their order, puts
 // one on its stream only some time after the call, and holds that stream until it is done or
-// aborted. It never notices that its peer has died.
+// aborted. It never notices that its peer has died. Two processes with the same NCCL_HOSTID are on
+// one GPU, which NCCL refuses.
 
 #include <nccl.h>
 #include <sys/socket.h>
@@ -31,6 +32,14 @@ struct Posted {
   CUstream stream;
   std::function<bool()> work;
 };
+
+// An id is a socket's name, and then its maker's NCCL_HOSTID.
+constexpr size_t kNameBytes = 64;
+
+const char* host_id() {
+  const char* const id = std::getenv("NCCL_HOSTID");
+  return id ? id : "";
+}
 
 int new_socket() { return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); }
 
@@ -68,6 +77,7 @@ struct ncclComm {
   bool is_connected = false;
   std::optional<Posted> posted;
   int poll_count = 0;
+  bool shares_gpu = false;
 };
 
 ncclResult_t ncclGetVersion(int* version) {
@@ -78,8 +88,9 @@ ncclResult_t ncclGetVersion(int* version) {
 const char* ncclGetErrorString(ncclResult_t /*result*/) { return "invalid usage"; }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
-  std::snprintf(id->internal, sizeof id->internal, "nccl-double-%d-%u", getpid(),
-                std::random_device()());
+  *id = {};
+  std::snprintf(id->internal + kNameBytes, kNameBytes, "%s", host_id());
+  std::snprintf(id->internal, kNameBytes, "nccl-double-%d-%u", getpid(), std::random_device()());
   return ncclSuccess;
 }
 
@@ -89,7 +100,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int rank_count, ncclUnique
   cuCtxGetCurrent(&context);
   if (rank_count != 2 || config->blocking != 0 || !context) return ncclInvalidUsage;
   ncclComm& comm = *(*made = new ncclComm);
-  std::memcpy(comm.address.sun_path + 1, id.internal, 64);
+  std::memcpy(comm.address.sun_path + 1, id.internal, kNameBytes);
+  comm.shares_gpu =
+      rank != 0 && *host_id() && std::strcmp(host_id(), id.internal + kNameBytes) == 0;
   if (rank != 0) return ncclInProgress;
   comm.listener = new_socket();
   const bool listens =
@@ -105,6 +118,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
     comm->posted.reset();
   }
   *state = comm->is_connected && !comm->posted ? ncclSuccess : ncclInProgress;
+  if (comm->shares_gpu) *state = ncclInvalidUsage;
   return ncclSuccess;
 }
 

@@ -1,4 +1,4 @@
-#include "pool/ledger.h"
+#include "pool/page_group.h"
 
 #include <bit>
 #include <cstddef>
@@ -15,11 +15,12 @@ static_assert(std::endian::native == std::endian::little && offsetof(Tag, ordina
 
 }  // namespace
 
-Result<PageGroup> PageGroup::make(uint64_t page_count, bool lists_changes) {
+Result<PageGroup> PageGroup::make(uint64_t page_count, bool has_free_list, bool lists_changes) {
   PageGroup group;
   KVSAFE_ASSIGN(group.tags_, Mapping::allocate(page_count * sizeof(Tag), "the pool's tags"));
   group.page_count_ = page_count;
-  group.returned_.reserve(page_count);  // So that giving a page back cannot fail.
+  group.returned_.reserve(has_free_list ? page_count
+                                        : 0);  // So that giving a page back cannot fail.
   group.is_changed_.resize(lists_changes ? page_count : 0);
   group.changed_.resize(lists_changes ? page_count : 0);
   return group;
@@ -98,15 +99,6 @@ Status PageGroup::audit() const {
     }
   }
   return {};
-}
-
-void Ledger::announce_freed() noexcept {
-  if (const Task task = exchange_watcher({})) task();
-}
-
-Task Ledger::exchange_watcher(Task task) noexcept {
-  const std::lock_guard lock(mutex);
-  return std::exchange(watcher, std::move(task));
 }
 
 }  // namespace kvsafe

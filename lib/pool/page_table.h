@@ -1,0 +1,36 @@
+#pragma once
+
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "pool/group.h"
+#include "pool/page_group.h"
+
+namespace kvsafe {
+
+// How many slots of some pages will be written by the time that a step's attention reads them.
+using ComingWrites = std::unordered_map<uint32_t, uint32_t>;
+
+// One lease's pages in one group, and what it expects of their tags. The home of the ownership
+// guarantee. It needs the ledger's lock.
+struct PageTable {
+  Range held_ordinals() const { return {first_held, pages.size()}; }
+  Range held_positions() const { return {first_held * group->page_tokens, position_count}; }
+  Owner owner_of(uint64_t ordinal) const;
+
+  // Whether a kernel may use `table`, and read the first `readable` positions through it.
+  Status check(std::span<const uint32_t> table, uint64_t readable,
+               const ComingWrites* coming = nullptr) const;
+
+  const Group* group;
+  size_t number;  // Of the group.
+  PageGroup* set;
+  Owner owner;
+  std::vector<PageIndex> pages;
+  uint64_t first_held = 0;  // Earlier entries stay only for the seals that still read them.
+  uint64_t position_count = 0;
+  std::vector<OwnerRun> adopted;  // Its first pages, in runs that one lease wrote.
+};
+
+}  // namespace kvsafe

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "pool/lease.h"
+
+namespace kvsafe {
+
+// A made-up request for a preflight of the KV layer. It is the same in every pool.
+class Probe {
+ public:
+  // On free pages, in any pool. In a group with a window, it has at least the window.
+  static Result<Lease> claim(Pool& pool, uint64_t token_count);
+  // Writes a pattern that differs between neighbouring pages, planes and shards.
+  static Status fill(Lease& lease, Stream stream);
+
+ private:
+  static Status pick_pages(Lease& lease, size_t group, uint64_t rival_count);
+};
+
+}  // namespace kvsafe
