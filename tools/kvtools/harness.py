@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import huggingface_hub
+from kvsafe.serve import _checkpoint
+from kvsafe.serve._errors import SetupError
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("KVSAFE_BUILD_DIR", ROOT / "build/release")).resolve()
@@ -22,17 +23,6 @@ os.environ.setdefault("KVSAFE_LIBRARY", str(LIBRARY))
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DISTILGPT2 = "distilbert/distilgpt2"
 
-# Repositories often hold the same weights in several other formats.
-_MODEL_FILES = [
-    "config.json",
-    "generation_config.json",
-    "model*.safetensors",
-    "model.safetensors.index.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "chat_template.jinja",
-]
-
 _TIMEOUT_S = 300
 
 
@@ -42,13 +32,10 @@ class HarnessError(Exception):
 
 def fetch_model(name: str) -> Path:
     """The folder `name`, or else the cached download of that model from huggingface.co."""
-    if Path(name).is_dir():
-        return Path(name)
     try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=_MODEL_FILES))
-    except Exception as error:  # The client's failures have no common base.
-        cause = str(error).strip().partition("\n")[0]
-        raise HarnessError(f"{name} is not a folder, and cannot be downloaded: {cause}") from error
+        return _checkpoint.fetch_model(name)
+    except SetupError as error:
+        raise HarnessError(str(error)) from error
 
 
 def context_tokens(model: Path) -> int:
