@@ -6,6 +6,7 @@ PyTorch cannot run on the double, so its tensors are made here.
 import ctypes as c
 import sys
 import weakref
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from kvsafe import Code, _dlpack
 from toy_engine import eventually
 
 driver = c.CDLL("libcuda.so.1")
+DEVICE_MAPPED = 2
 
 
 def cuda(name, *arguments):
@@ -57,6 +59,17 @@ class Stream:
         cuda("cuStreamCreate", c.byref(stream), 1)
         self.cuda_stream = stream.value
 
+    @contextmanager
+    def stalled(self):
+        word = c.POINTER(c.c_uint32)()
+        cuda("cuMemHostAlloc", c.byref(word), c.c_size_t(4), DEVICE_MAPPED)
+        word[0] = 0
+        cuda("cuStreamWaitValue32_v2", c.c_void_p(self.cuda_stream), word, 1, 0)
+        try:
+            yield
+        finally:
+            word[0] = 1
+
 
 def start(cache):
     layout = kvsafe.Layout([kvsafe.Plane.adopt(cache)])
@@ -99,8 +112,10 @@ def main():
     del received
     for each in (destination.pool, destination, receiver):
         each.close()
-    assert alive() is not None
-    there.close()
+    with stream.stalled():
+        there.pin_read(stream=stream).close()
+        there.close()
+        assert alive() is not None, "the device has yet to finish with it"
     eventually(lambda: alive() is None)
     print("passed")
 

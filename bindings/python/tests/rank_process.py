@@ -27,8 +27,8 @@ class Worker:
         self.lease = self.engine.compute(self.engine.claim())
         self.handoff = kvsafe.Sender(self.endpoint, self.lease, ticket, destinations)
 
-    def send(self, planes=None):
-        self.handoff.send(planes)
+    def send(self, planes=None, position_count=None):
+        self.handoff.send(planes, position_count=position_count)
 
     def receive(self, ticket, sources):
         self.lease = self.engine.claim(incoming=True)

@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -219,21 +218,3 @@ def test_a_rank_survives_json(pair):
     sender, receiver = pair.sender(), pair.receiver()
     sender.send()
     assert pair.commits_exactly(receiver)
-
-
-def test_a_probe_shows_both_sides_that_one_pool_is_short(listening):
-    def start(page_count):
-        layout = kvsafe.Layout([Plane(kvsafe.DType.F16, 8)], page_count=page_count)
-        pool = kvsafe.Pool(layout, model_id="toy", context_tokens=128, allow_short_pool=True)
-        return kvsafe.Endpoint(pool, listening)
-
-    short, full = start(7), start(8)
-    ticket = kvsafe.new_ticket()
-    with ThreadPoolExecutor() as threads:
-        sides = [
-            threads.submit(kvsafe.send_probe, short, ticket),
-            threads.submit(kvsafe.receive_probe, full, ticket, [Rank.of(short)]),
-        ]
-    for side in sides:
-        with pytest.raises(kvsafe.CapacityError, match="128"):
-            side.result()

@@ -50,9 +50,11 @@ def test_kv_is_exact_after_the_commit_and_unreadable_before(sides):
     on_all(sources + destinations, "end")
 
 
-def test_a_killed_source_aborts_every_rank(sides):
+def test_a_source_killed_halfway_aborts_every_rank(sides):
     (victim, *sources), destinations = sides
     start([victim, *sources], destinations)
+    victim("send", None, 32)
+    eventually(lambda: destinations[0]("progress"))
     on_all(sources, "send")
     victim.kill()
 
