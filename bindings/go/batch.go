@@ -77,7 +77,7 @@ func (b *Batch) End() (*Round, error) {
 // judge takes a round's verdicts, whether or not the host asks. The library gives the oldest first.
 func (b *Batch) judge(round *Round, op *operation, previous *Round) {
 	defer close(round.judged)
-	_, failure := op.await(context.Background())
+	_, failure := op.wait()
 	if previous != nil {
 		<-previous.judged
 	}

@@ -118,7 +118,7 @@ func (op *operation) follow() {
 	}
 }
 
-// await waits for an operation of a pool, whose router is always watched. The context ends only the wait.
+// await waits for an operation that is being followed. The context ends only the wait.
 func (op *operation) await(ctx context.Context) (Outcome, error) {
 	if err := awaitClosed(ctx, op.ended); err != nil {
 		return Outcome{}, err

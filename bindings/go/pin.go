@@ -95,6 +95,7 @@ func (p *ReceivePin) Verify(manifest []byte) (*Verification, error) {
 	if err != nil {
 		return nil, err
 	}
+	op.follow()
 	return &Verification{op}, nil
 }
 

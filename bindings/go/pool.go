@@ -56,9 +56,7 @@ func NewPool(config PoolConfig) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The pool's own end comes when nothing can touch its memory, and so is what frees that. The wait
-	// for it also delivers the events of all that is made from the pool.
-	go end.wait()
+	h.closed = end.follow // Its end comes when nothing can touch its memory, and so frees that.
 	return &Pool{h: h, router: r, onHost: isHost(config.Device)}, nil
 }
 

@@ -29,6 +29,7 @@ func (l *Lease) Seal(region Region, stream Stream) (*Seal, error) {
 	if err != nil {
 		return nil, err
 	}
+	op.follow()
 	return &Seal{h, op}, nil
 }
 

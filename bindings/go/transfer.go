@@ -84,6 +84,7 @@ func (e *Endpoint) start(ctx context.Context, begin transferStarter) (*Transfer,
 	if err != nil {
 		return nil, err
 	}
+	op.follow()
 	go func() {
 		op.cancelWith(ctx, timeout != 0, func() { C.kvsafe_transfer_cancel(h.id, nil) })
 		<-op.ended
@@ -95,7 +96,7 @@ func (e *Endpoint) start(ctx context.Context, begin transferStarter) (*Transfer,
 
 // Wait waits for the end. The error is nil only if the transfer has finished. It still works after
 // Close.
-func (t *Transfer) Wait() (Outcome, error) { return t.op.await(context.Background()) }
+func (t *Transfer) Wait() (Outcome, error) { return t.op.wait() }
 
 // Done is closed when the transfer has ended, in any way. Wait then tells which.
 func (t *Transfer) Done() <-chan struct{} { return t.op.ended }
