@@ -90,6 +90,17 @@ def tiny_checkpoint(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def with_cuda(lacking):
+    """The variables that give a new process a GPU: the driver's double, or a real one."""
+    if os.environ.get("KVSAFE_REAL_GPU"):
+        return {}
+    doubles = harness.BUILD / "tests/doubles"
+    if not (doubles / "libcuda.so.1").exists():
+        lacking("built without the double of the CUDA driver")
+    return {"LD_LIBRARY_PATH": str(doubles)}
+
+
 @pytest.fixture
 def python(tmp_path):
     """Runs a new interpreter, which sees this package, and returns what it prints."""

@@ -38,6 +38,16 @@ def test_the_wheel_holds_the_library_its_modules_and_its_types(bundled, python):
     assert output == f"{kvsafe.version()} {bundled}/kvsafe/lib/libkvsafe.so.1\n"
 
 
+def test_the_wheels_library_loads_the_wheels_modules(bundled, python, with_cuda):
+    script = (
+        "from kvsafe import *; layout = Layout([Plane(DType.F16, 8)], page_count=1);"
+        "pool = Pool(layout, model_id='toy', context_tokens=1, device='cuda:0');"
+        "print(open('/proc/self/maps').read())"
+    )
+    mapped = python("-S", "-c", script, PYTHONPATH=str(bundled), KVSAFE_LIBRARY="", **with_cuda)
+    assert f"{bundled}/kvsafe/lib/kvsafe-{kvsafe.version()}/" in mapped
+
+
 def test_the_variable_overrides_the_wheels_library_and_never_falls_back(bundled, python):
     output = python(*WHICH_LIBRARY, PYTHONPATH=str(bundled), KVSAFE_LIBRARY=str(LIBRARY))
     assert output.split()[1] == str(LIBRARY)
