@@ -1,5 +1,14 @@
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from serve_rig import Rig, write_tokenizer
+
+
+@pytest.fixture(autouse=True)
+def _allow_the_older_endpoint():
+    """OpenAI's client warns, in one word, of each call to /v1/completions."""
+    warnings.filterwarnings("ignore", "^deprecated$", DeprecationWarning)
 
 
 @pytest.fixture(scope="session")
@@ -23,8 +32,18 @@ def rig(shared_rig):
     shared_rig.wait_until_idle()
 
 
+@pytest.fixture(scope="session")
+def close_later():
+    """uvicorn sleeps as it stops, and the next test need not wait for that."""
+    closings = []
+    with ThreadPoolExecutor() as threads:
+        yield lambda rig: closings.append(threads.submit(rig.close))
+    for closing in closings:
+        closing.result()
+
+
 @pytest.fixture
-def new_rig(toy_folder, key):
+def new_rig(toy_folder, key, close_later):
     rigs = []
 
     def start(folder=toy_folder, **options):
@@ -33,4 +52,4 @@ def new_rig(toy_folder, key):
 
     yield start
     for rig in rigs:
-        rig.close()
+        close_later(rig)

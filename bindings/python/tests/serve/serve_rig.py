@@ -193,15 +193,16 @@ class Wire:
         self.socket.close()
 
 
-def client_for(port, key="none"):
-    return openai.OpenAI(
-        base_url=f"http://127.0.0.1:{port}/v1",
-        api_key=key,
-        max_retries=0,
-        timeout=PATIENCE_S,
-        # No proxy of the environment's, and no certificates to load.
-        http_client=openai.DefaultHttpxClient(trust_env=False, verify=False),
+def http_for(port):
+    # No proxy of the environment's, and no certificates to load.
+    return openai.DefaultHttpxClient(
+        base_url=f"http://127.0.0.1:{port}", timeout=PATIENCE_S, trust_env=False, verify=False
     )
+
+
+def client_for(port, key):
+    url = f"http://127.0.0.1:{port}/v1"
+    return openai.OpenAI(base_url=url, api_key=key, max_retries=0, http_client=http_for(port))
 
 
 class Rig(ExitStack):
@@ -244,6 +245,7 @@ class Rig(ExitStack):
         self.callback(setattr, self.server, "should_exit", True)
         self.callback(self.resume)
         self.client = self.client_with("none")
+        self.http = self.enter_context(http_for(self.port))
 
     def client_with(self, key):
         return self.enter_context(client_for(self.port, key))
@@ -270,9 +272,6 @@ class Rig(ExitStack):
         return self.client.chat.completions.create(
             model="toy", messages=messages, stream=stream, extra_body=body
         )
-
-    def get(self, path):
-        return self.client._client.get(f"http://127.0.0.1:{self.port}{path}")
 
     def say(self, prompt_tokens, reply):
         self.kernels.script = {prompt_tokens + at: token for at, token in enumerate(reply)}

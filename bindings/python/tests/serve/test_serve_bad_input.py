@@ -22,8 +22,7 @@ def refusal(rig, call, *arguments, **fields):
 
 
 def post(rig, body, content_type="application/json"):
-    url = f"http://127.0.0.1:{rig.port}/v1/completions"
-    return rig.client._client.post(url, content=body, headers={"content-type": content_type})
+    return rig.http.post("/v1/completions", content=body, headers={"content-type": content_type})
 
 
 def user(**fields):
@@ -94,6 +93,7 @@ def test_what_clients_send_unasked_changes_nothing(rig):
         ({"seed": 2**64}, "seed"),
         ({"logprobs": 21}, "logprobs"),
         ({"n": 0}, "n"),
+        ({"n": 128, "max_tokens": 500, "logprobs": 20}, "max_tokens"),
         ({"n": 65, "prompt": ["a", "b"]}, "n"),
         ({"stop": "é" * 129}, "stop[0]"),
         ({"stop": ["a"] * 65}, "stop"),
@@ -168,7 +168,7 @@ def test_a_form_that_a_web_page_could_post_is_refused(rig):
 
 @pytest.mark.parametrize(("path", "status"), [("/v1/embeddings", 404), ("/v1/completions", 405)])
 def test_another_route_gets_an_error_of_the_same_shape(rig, path, status):
-    response = rig.get(path)
+    response = rig.http.get(path)
     assert response.status_code == status
     assert f"GET {path}" in response.json()["error"]["message"]
 

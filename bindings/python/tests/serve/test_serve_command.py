@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import textwrap
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -14,7 +16,16 @@ import numpy as np
 import openai
 import pytest
 from safetensors.numpy import load_file, save_file
-from serve_rig import HELLO, PATIENCE_S, VOCAB_SIZE, Wire, client_for, eventually, write_tokenizer
+from serve_rig import (
+    HELLO,
+    PATIENCE_S,
+    VOCAB_SIZE,
+    Wire,
+    client_for,
+    eventually,
+    http_for,
+    write_tokenizer,
+)
 
 import kvsafe
 from kvtools import harness
@@ -61,6 +72,7 @@ class Command(ExitStack):
         assert self.url.startswith("http://127.0.0.1:"), self.log()
         self.port = int(self.url.rpartition(":")[2])
         self.client = self.enter_context(client_for(self.port, key))
+        self.http = self.enter_context(http_for(self.port))
         return self
 
     def complete(self, prompt="Once upon a time", **fields):
@@ -71,9 +83,6 @@ class Command(ExitStack):
         self.callback(wire.close)
         wire.read_until(b"data: ")
         return wire
-
-    def get(self, path):
-        return self.client._client.get(self.url + path)
 
     def log(self):
         return os.pread(self._log.fileno(), 1 << 20, 0).decode()
@@ -123,7 +132,7 @@ def test_a_real_model_by_its_name_gives_the_librarys_tokens_across_two_processes
 
         assert (
             'kvsafe_transfer_bytes_total{direction="verified"} 0\n'
-            not in command.get("/metrics").text
+            not in command.http.get("/metrics").text
         )
         assert command.client.models.retrieve(harness.DISTILGPT2).max_model_len == 1024
         assert command.prefill_pid()
@@ -135,6 +144,7 @@ def test_ctrl_c_lets_a_request_finish_its_prefill_and_its_reply(checkpoint):
     with Command(checkpoint) as command:
         prefill = command.wait_until_listening().prefill_pid()
         stream = command.complete("x" * 3000, stream=True, extra_body={"ignore_eos": True})
+        os.kill(prefill, signal.SIGTERM)  # As systemd would.
         os.kill(prefill, signal.SIGSTOP)
         os.killpg(command.process.pid, signal.SIGINT)
         eventually(lambda: "draining" in command.log())
@@ -203,7 +213,7 @@ def test_keys_can_be_changed_and_the_log_holds_no_key_or_text(checkpoint, tmp_pa
         ):
             with pytest.raises(openai.APIStatusError):
                 command.complete(extra_body=body, extra_query={"key": KEY})
-        assert command.get("/SECRET").status_code == 404
+        assert command.http.get("/SECRET").status_code == 404
 
         keys.write_text(f"alice {NEW_KEY}\n")
         command.process.send_signal(signal.SIGHUP)
@@ -286,6 +296,26 @@ def test_a_port_in_use_is_found_before_the_model_is_sought():
         with Command("/absent", "--port", port) as command:
             command.ends_with(2)
             assert f"cannot listen on 127.0.0.1 port {port}" in command.log()
+
+
+def test_a_log_that_nobody_reads_holds_nothing_up_and_counts_what_it_drops():
+    program = """
+        import logging
+        from kvsafe.serve._log import start_log
+        log = start_log(logging.INFO)
+        for _ in range(5000):
+            logging.warning("x" * 100)
+        print("done", flush=True)
+        log.flush()
+        logging.warning("last")
+    """
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    command = ["timeout", str(PATIENCE_S), sys.executable, "-c", textwrap.dedent(program)]
+    with subprocess.Popen(command, env=ENVIRONMENT, **pipes) as process:
+        assert process.stdout.readline() == "done\n"
+        log = process.stderr.read()
+    dropped = sum(map(int, re.findall(r"\((\d+) lines were dropped", log)))
+    assert 0 < dropped == 5000 - log.count("x" * 100)
 
 
 def test_without_the_extra_it_gives_a_hint_of_one_line(checkpoint):

@@ -44,7 +44,7 @@ def test_an_oversized_prompt_is_a_400_and_touches_no_page(new_rig, stream, optio
 def test_one_oversized_prompt_refuses_its_whole_batch(new_rig):
     rig = new_rig()
     rig.prefill_kernels.stall()
-    with pytest.raises(openai.BadRequestError, match="context_length_exceeded"):
+    with pytest.raises(openai.BadRequestError, match="513 tokens"):
         rig.complete(["fits", "x" * (CONTEXT_TOKENS + 1)], stream=True)
     eventually(lambda: cancelled(rig) == (1, 1))
 
@@ -105,7 +105,7 @@ def test_no_choice_is_called_finished_if_another_fails(rig):
 @both_ways
 def test_losing_the_prefill_node_fails_its_request_and_the_server_is_not_ready(new_rig, stream):
     rig = new_rig(relayed=True)
-    assert rig.get("/ready").status_code == 200
+    assert rig.http.get("/ready").status_code == 200
     rig.prefill_kernels.stall()
     wire = rig.connect().post(LONG | {"stream": stream})
     assert rig.prefill_kernels.stalled.wait(PATIENCE_S)
@@ -114,7 +114,7 @@ def test_losing_the_prefill_node_fails_its_request_and_the_server_is_not_ready(n
     assert received.startswith(b"HTTP/1.1 200" if stream else b"HTTP/1.1 503")
     assert b"finish_reason" not in received
     assert b"127.0.0.1" not in received
-    assert (rig.get("/health").status_code, rig.get("/ready").status_code) == (200, 503)
+    assert (rig.http.get("/health").status_code, rig.http.get("/ready").status_code) == (200, 503)
     with pytest.raises(openai.InternalServerError) as caught:
         rig.complete(stream=stream)
     assert (caught.value.status_code, caught.value.response.headers["retry-after"]) == (503, "1")

@@ -16,7 +16,7 @@ PROMPT = b"Once upon"
 
 def raw(rig, path, **body):
     body = {"model": "toy", "temperature": 0} | body
-    return rig.client._client.post(f"http://127.0.0.1:{rig.port}/v1/{path}", json=body)
+    return rig.http.post(f"/v1/{path}", json=body)
 
 
 def payloads(response):
@@ -255,7 +255,7 @@ def test_the_model_is_listed_and_another_is_not_found(rig):
 
 def test_metrics_count_the_nodes_tokens_and_the_servers_answers(rig):
     def read():
-        families = text_string_to_metric_families(rig.get("/metrics").text)
+        families = text_string_to_metric_families(rig.http.get("/metrics").text)
         samples = [sample for family in families for sample in family.samples]
         return {(it.name, *it.labels.values()): it.value for it in samples}
 

@@ -27,9 +27,9 @@ def cached(client, prompt, **options):
     return reply.usage.prompt_tokens_details.cached_tokens
 
 
-@pytest.mark.parametrize("key", ["none", ALICE[:-1], ALICE + "a", ALICE.upper(), "alice"])
-def test_a_wrong_key_is_a_401(keyed, key):
-    client = keyed.client_with(key)
+@pytest.mark.parametrize("wrong", ["none", ALICE[:-1], ALICE + "a", ALICE.upper(), "alice"])
+def test_a_wrong_key_is_a_401(keyed, wrong):
+    client = keyed.client_with(wrong)
     for call in (
         client.models.list,
         lambda: client.models.retrieve("toy"),
@@ -38,7 +38,7 @@ def test_a_wrong_key_is_a_401(keyed, key):
         with pytest.raises(openai.AuthenticationError) as caught:
             call()
         assert caught.value.code == "invalid_api_key"
-        assert key not in caught.value.message
+        assert wrong not in caught.value.message
 
 
 @pytest.mark.parametrize("header", ["", ALICE, f"Basic {ALICE}", "Bearer ", "Bearer \xff"])
@@ -50,7 +50,7 @@ def test_a_malformed_header_is_a_401(keyed, header):
 def test_probes_and_metrics_need_no_key_and_name_no_tenant(keyed):
     cached(keyed.client_with(ALICE), "x")
     for path in ("/health", "/ready", "/metrics"):
-        response = keyed.get(path)
+        response = keyed.http.get(path)
         assert response.status_code == 200
         assert "alice" not in response.text
 

@@ -49,6 +49,11 @@ class Limits:
     client_timeout_ms: int
     request_timeout_ms: int
 
+    def timeouts(self) -> kvsafe.RequestOptions:
+        # A client that is slow to read also holds back its next mask.
+        mask_timeout_ms = self.client_timeout_ms + 10_000
+        return {"timeout_ms": self.request_timeout_ms, "mask_timeout_ms": mask_timeout_ms}
+
 
 class Service:
     """What all exchanges share. `app` serves them."""
@@ -193,10 +198,10 @@ class _Exchange(Response):
             raise ApiError(413, "request_too_large", f"the body is over the limit of {limit} bytes")
 
     async def _answer(self, body: bytes) -> None:
-        service, model = self._service, self._service.model
+        model = self._service.model
         order = await self._work(model.prepare, self._kind, body, self._tenant, self._id)
         with Generation(model.node, order, self._advance) as self._generation:
-            await self._generation.admit(service.limits.request_timeout_ms)
+            await self._generation.admit(self._service.limits.timeouts())
             if order.stream:
                 await self._stream(order, self._generation)
                 return

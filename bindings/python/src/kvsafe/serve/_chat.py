@@ -77,6 +77,22 @@ def find_template(model: Path) -> str | None:
     return template or None
 
 
+def _named_tokens(model: Path, special_ids: Mapping[str, int]) -> dict[str, str]:
+    """`bos_token` and the like. Older checkpoints give those only as ids, in config.json."""
+    config = read_settings(model / "config.json")
+    named: dict[str, Any] = {
+        name: spelling
+        for name in ("bos_token", "eos_token")
+        for spelling, token in special_ids.items()
+        if token == config.get(f"{name}_id")
+    }
+    for file in ("special_tokens_map.json", "tokenizer_config.json"):
+        for name, token in read_settings(model / file).items():
+            if name.endswith("_token"):
+                named[name] = token.get("content") if isinstance(token, dict) else token
+    return {name: token for name, token in named.items() if isinstance(token, str)}
+
+
 class ChatTemplate:
     def __init__(self, source: str, model: Path, tokenizer: kvsafe.Tokenizer) -> None:
         self._tokenizer = tokenizer
@@ -88,13 +104,7 @@ class ChatTemplate:
         self._whole = re.compile(whole)
         self._whole_or_start = re.compile(rf"{whole}|(?:{start})\Z")
 
-        names = {
-            name: token.get("content") if isinstance(token, dict) else token
-            for file in ("special_tokens_map.json", "tokenizer_config.json")
-            for name, token in read_settings(model / file).items()
-            if name.endswith("_token")
-        }
-        tokens = {name: token for name, token in names.items() if isinstance(token, str)}
+        tokens = _named_tokens(model, self._ids)
         self._variables = {name: _mark(self._whole, token) for name, token in tokens.items()}
 
         environment = _environment()

@@ -32,10 +32,10 @@ class Generation:
     def __exit__(self, *_: object) -> None:
         self._handles.close()
 
-    async def admit(self, timeout_ms: int) -> None:
+    async def admit(self, timeouts: kvsafe.RequestOptions) -> None:
         """Returns once both nodes have admitted every choice. Raises the first refusal."""
         for choice in self._order.choices:
-            options: kvsafe.RequestOptions = {**choice.options, "timeout_ms": timeout_ms}
+            options: kvsafe.RequestOptions = {**choice.options, **timeouts}
             request = self._handles.enter_context(self._node.submit(choice.prompt, **options))
             self._requests.append(request)
             await request.wait_accepted_async()

@@ -7,6 +7,7 @@ server ends, and the process then exits, even in the middle of loading.
 import json
 import logging
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -18,6 +19,7 @@ from typing import Self
 
 import kvsafe
 from kvsafe.serve._errors import SetupError
+from kvsafe.serve._log import start_log
 
 _HEALTH_INTERVAL_S = 1
 
@@ -74,7 +76,9 @@ def _exit_with_server() -> None:
 def _main(model: str, key_file: str) -> None:
     transport, options = json.loads(sys.stdin.readline() or sys.exit())
     threading.Thread(target=_exit_with_server, daemon=True).start()
-    logging.basicConfig(format="%(asctime)s %(levelname)s prefill: %(message)s")
+    # A supervisor may signal every process of the service, and the server needs this one to drain.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    log = start_log(logging.WARNING, "prefill: ")
     network = kvsafe.Network(key_file, "127.0.0.1:0", transport=transport)
     try:
         node = kvsafe.PrefillNode(model, network, logger=logging.getLogger(), **options)
@@ -85,6 +89,7 @@ def _main(model: str, key_file: str) -> None:
         while (health := node.health()).live:
             time.sleep(_HEALTH_INTERVAL_S)
         logging.error("%s", health.message)
+    log.flush()
     os._exit(1)  # Closing a node would wait for a step that may never end.
 
 

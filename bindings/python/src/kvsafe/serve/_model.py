@@ -8,12 +8,15 @@ from pathlib import Path
 
 import kvsafe
 from kvsafe.serve._chat import ChatTemplate
-from kvsafe.serve._errors import ApiError, unsupported
+from kvsafe.serve._errors import ApiError, invalid, unsupported
 from kvsafe.serve._formats import ChatFormat, CompletionFormat, Format, Setting
 from kvsafe.serve._parameters import ChatParameters, CompletionParameters, Parameters
 from kvsafe.serve._vocabulary import Grammar, Vocabulary
 
 _log = logging.getLogger("kvsafe.serve")
+
+# The pool bounds the replies that are running, but not the choices that wait for their siblings.
+_MAX_HELD_TOKENS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,8 @@ class Model:
             starts = [length for length in lengths for _ in range(asked.n)]
             reply_format = CompletionFormat(setting(prompts), starts)
 
+        self._check_size(asked, asked.n * len(prompts))
+
         grammar = None
         if (schema := asked.response_format.definition) is not None:
             vocabulary = self._vocabulary_for("response_format")
@@ -98,6 +103,16 @@ class Model:
             for number in range(asked.n)
         ]
         return Order(choices, asked.n, asked.stream, reply_format)
+
+    def _check_size(self, asked: Parameters, choices: int) -> None:
+        context = self.node.info.context_tokens
+        held = choices * min(asked.reply_tokens or context, context) * (1 + (asked.top_count or 0))
+        if choices > 1 and held > _MAX_HELD_TOKENS:
+            raise invalid(
+                "max_tokens",
+                f"{choices} choices could list {held} tokens, with their alternatives, and the"
+                f" limit is {_MAX_HELD_TOKENS}",
+            )
 
     def _vocabulary_for(self, param: str) -> Vocabulary:
         if self._vocabulary is None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import kvsafe
 from kvsafe.serve._errors import SetupError
+from kvsafe.serve._log import start_log
 
 _EXTRA = "huggingface_hub", "jinja2", "llguidance", "pydantic", "starlette", "uvicorn"
 
@@ -23,7 +24,7 @@ def _integer(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
     return integer
 
 
-def _kv_dtype(text: str) -> kvsafe.DType:
+def _dtype(text: str) -> kvsafe.DType:
     if text not in ("f16", "bf16", "f32"):
         raise argparse.ArgumentTypeError("it must be f16, bf16 or f32")
     return kvsafe.DType[text.upper()]
@@ -82,8 +83,8 @@ def _parser() -> argparse.ArgumentParser:
 
     group = parser.add_argument_group("each node that it starts, as for the kvsafe command")
     text("--device", "DEVICE", "cpu or cuda:N (default: cpu)")
-    text("--kv-dtype", "TYPE", "f16, bf16 or f32 (default: f16)", _kv_dtype)
-    text("--activation-dtype", "TYPE", "f32 or bf16 (default: f32)", _kv_dtype)
+    text("--kv-dtype", "TYPE", "f16, bf16 or f32 (default: f16)", _dtype)
+    text("--activation-dtype", "TYPE", "f32 or bf16 (default: f32)", _dtype)
     count("--context", "in tokens (default: the model's)", dest="context_tokens")
     count("--pool-tokens", "(default: the context, but at least 16384)")
     switch("--allow-short-pool", "start even if the pool is smaller than the context")
@@ -110,8 +111,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     # Loading cannot be interrupted, and leaves nothing to clean up, so let Ctrl-C end the process.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("kvsafe").setLevel(logging.WARNING if flags.quiet else logging.INFO)
+    log = start_log(logging.WARNING if flags.quiet else logging.INFO)
     try:
         if missing := [name for name in _EXTRA if not importlib.util.find_spec(name)]:
             raise SetupError(f"{missing[0]} is missing; install the package as 'kvsafe[serve]'")
@@ -119,5 +119,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         return 0 if run(flags) else 1
     except (SetupError, kvsafe.Error, OSError) as error:
+        log.flush()
         print(f"kvsafe-serve: {error}", file=sys.stderr)
         return 2
