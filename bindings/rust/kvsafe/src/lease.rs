@@ -132,8 +132,8 @@ impl Lease {
         })
     }
 
-    /// Gives up a table's entries outside `keep`. Those before it must be behind the group's window,
-    /// and those after it unwritten.
+    /// Gives up a table's entries outside `keep`. Those before it must be behind the group's
+    /// window, and those after it unwritten.
     pub fn trim_pages(&self, group: u32, keep: impl RangeBounds<usize>) -> Result<()> {
         let keep = Span::new(&keep, |index| index as u128);
         let narrow = |index: u128| index.try_into().unwrap_or(usize::MAX);

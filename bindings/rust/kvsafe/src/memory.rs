@@ -67,7 +67,7 @@ macro_rules! from_vectors {
         impl From<Vec<$element>> for Memory {
             fn from(mut vector: Vec<$element>) -> Self {
                 let (base, size_bytes) = (vector.as_mut_ptr(), std::mem::size_of_val(&*vector));
-                // SAFETY: moving a vector leaves its elements in place, and any bytes are valid ones.
+                // SAFETY: a vector's elements stay put when it moves, and any bytes are valid.
                 unsafe { Self::from_raw_parts(base.cast(), size_bytes, Device::Cpu, vector) }
             }
         }

@@ -128,7 +128,7 @@ impl Node {
     }
 
     /// Takes a tenant's pages out of the cache and the offload tier, here and on this node's
-    /// prefill nodes. Blocks until they are zeroed. Gives how many prefill nodes did not confirm it.
+    /// prefill nodes. Blocks until they are zeroed. Gives how many of those did not confirm it.
     pub fn purge(&self, tenant: impl AsRef<[u8]>) -> Result<u32> {
         let tenant = tenant.as_ref();
         ffi::get(|unreached, error| unsafe {

@@ -78,7 +78,7 @@ impl Router {
 }
 
 impl Drop for Router {
-    // The thread is not joined, since it may be this one, or inside a waker that waits for this one.
+    // The thread is not joined: it may be this one, or inside a waker that waits for this one.
     fn drop(&mut self) {
         self.shared.lock().is_closed = true;
         self.shared.thread_is_needed.notify_one();

@@ -117,9 +117,13 @@ fn measure_crate() -> BTreeSet<String> {
         #[path = {types:?}] mod types;
         use {{constants::*, types::*, std::mem::*}};
         fn show(what: &str, number: i128) {{ println!("{{what}} {{number}}") }}
-        macro_rules! show {{ ($($word:expr),*; $it:expr) => {{ show(concat!($($word),*), $it as i128) }} }}
+        macro_rules! show {{
+            ($($word:expr),*; $it:expr) => {{ show(concat!($($word),*), $it as i128) }}
+        }}
         macro_rules! VALUE {{ ($it:ident) => {{ show!(stringify!($it), " ="; $it) }} }}
-        macro_rules! SIZE {{ ($it:ty) => {{ show!(stringify!($it), " has size"; size_of::<$it>()) }} }}
+        macro_rules! SIZE {{
+            ($it:ty) => {{ show!(stringify!($it), " has size"; size_of::<$it>()) }}
+        }}
         macro_rules! ALIGNMENT {{
             ($it:ty) => {{ show!(stringify!($it), " has alignment"; align_of::<$it>()) }}
         }}

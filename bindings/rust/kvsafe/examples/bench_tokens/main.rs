@@ -61,7 +61,7 @@ fn processor_time() -> Duration {
 
 fn main() {
     let (runs, tokens) = match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
-        [] => (15, 1 << 14),
+        [] => (15, 1 << 13),
         [flag] if flag == "--quick" => (2, 1 << 8),
         _ => {
             eprintln!("usage: bench_tokens [--quick]");

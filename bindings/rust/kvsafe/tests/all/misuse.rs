@@ -24,7 +24,7 @@ fn misuse_does_not_compile() {
     assert_eq!(check(&root.join("src/lib.rs"), "kvsafe", &folder, &["kvsafe_sys"]), none);
 
     // One file for each of the compiler's passes, since an error in one stops the next.
-    for name in ["types", "matches", "ownership", "lints"] {
+    for name in ["traits", "types", "matches", "ownership", "lints"] {
         let source = root.join(format!("tests/misuse/{name}.rs"));
         let mut errors = check(&source, name, &folder, &["kvsafe", "kvsafe_sys"]);
         for (number, line) in (1..).zip(fs::read_to_string(&source).unwrap().lines()) {
@@ -70,7 +70,9 @@ fn the_safe_crate_uses_every_function_and_field() {
         files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect()
     };
     let words = |text: &str| -> Vec<String> {
-        text.split(|it: char| !it.is_alphanumeric() && it != '_').map(String::from).collect()
+        let code = text.lines().filter(|line| !line.trim().starts_with("//"));
+        let words = code.flat_map(|line| line.split(|it: char| !it.is_alphanumeric() && it != '_'));
+        words.map(String::from).collect()
     };
     let (raw, safe) = (read("../kvsafe-sys/src"), words(&read("src")));
     let safe: std::collections::HashSet<_> = safe.into_iter().collect();

@@ -68,9 +68,10 @@ fn the_cache_is_shared_by_scope_and_reported_to_the_last_event() {
         NodeEvent::BlockStored { block_hash: second, parent_hash: Some(parent), .. },
         ..
     ] if [first, second] == hashes[..] && parent == first));
-    assert!(events.iter().any(
-        |event| matches!(event, NodeEvent::BlockRemoved { block_hash, .. } if *block_hash == hashes[0])
-    ));
+    assert!(events.iter().any(|event| match event {
+        NodeEvent::BlockRemoved { block_hash, .. } => *block_hash == hashes[0],
+        _ => false,
+    }));
 }
 
 #[test]

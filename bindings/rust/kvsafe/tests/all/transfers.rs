@@ -73,20 +73,22 @@ impl Rank {
 
 #[test]
 fn two_ranks_fill_one_receive_pin() {
-    let (cluster, family) = (Cluster::new(), Ticket::with_lifetime(PATIENCE).unwrap());
+    let cluster = Cluster::new();
+    let sources = [0, 1].map(|rank| Rank::source(&cluster, rank, 2));
+    let family = Ticket::with_lifetime(PATIENCE).unwrap();
     let destination = Rank::destination(&cluster);
     let pin = destination.lease.pin_receive(Region::ALL, None).unwrap();
     for (index, route) in (0..).zip(routes(HEADS, 2, 1).unwrap()) {
         assert_fails(pin.verdict(), Code::INTEGRITY, "");
-        let (source, seal) = Rank::source(&cluster, route.source_rank, 2);
+        let (source, seal) = &sources[route.source_rank as usize];
         let ticket = family.derive(index).unwrap();
         let mut offer = source.offer(&ticket);
-        offer.add_seal(&seal).unwrap();
+        offer.add_seal(seal).unwrap();
 
         let options =
             TransferOptions::new().region(Region::ALL.shards(route.shards)).into_pin(&pin);
         let carried = Ticket::from_bytes(ticket.as_bytes()).unwrap();
-        let mut pull = destination.pull(&source, &carried, &options);
+        let mut pull = destination.pull(source, &carried, &options);
         let report = block_on(pull.wait_async()).into_result().unwrap();
         assert_eq!((report.kv_bytes_verified, pull.progress().done), (160, 160));
         offer.wait().into_result().unwrap();
@@ -147,11 +149,12 @@ fn each_side_learns_why_the_other_gave_up() {
 
 #[test]
 fn a_probe_moves_a_whole_context() {
-    let (cluster, ticket) = (Cluster::new(), Ticket::new().unwrap());
+    let cluster = Cluster::new();
     let (mut source, mut destination) = (Rank::new(&cluster, 0, 1), Rank::new(&cluster, 0, 1));
     source.endpoint.reload_keys().unwrap();
     source.lease = source.pool.claim_source_probe(None, None).unwrap();
     destination.lease = destination.pool.claim_destination_probe(Some(64)).unwrap();
+    let ticket = Ticket::new().unwrap();
     let offer = source.offer(&ticket);
     offer.add_seal(&source.lease.seal(Region::ALL, None).unwrap().wait().unwrap()).unwrap();
     let outcome = destination.pull(&source, &ticket, &TransferOptions::new()).wait();

@@ -39,12 +39,6 @@ fn memory_is_never_borrowed(bytes: &mut [u8]) {
     let _: Memory = bytes.into(); //~ E0277 Memory
 }
 
-struct Local(Rc<()>);
-
-impl Runner for Local { //~ E0277 Rc sent
-    fn submit(&mut self, _: Step) {}
-}
-
 fn a_sink_runs_on_several_threads(count: Cell<u32>) {
     NodeOptions::new().log(move |_, _| count.set(1)); //~ E0277 Cell shared
 }
