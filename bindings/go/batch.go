@@ -40,7 +40,8 @@ func (p *Pool) NewBatch(maxRows int) (*Batch, error) {
 // may be under way, if on the same stream.
 func (b *Batch) Begin(rows []Row, stream Stream) error {
 	return do(func(c *call) C.kvsafe_code {
-		return C.kvsafe_go_batch_begin(b.h.use(c), rawRows(c, rows), count(rows), C.uintptr_t(stream), c.err)
+		return C.kvsafe_go_batch_begin(b.h.use(c), rawRows(c, rows), count(rows),
+			C.uintptr_t(stream), c.err)
 	})
 }
 
@@ -81,18 +82,17 @@ func (b *Batch) judge(round *Round, op *operation, previous *Round) {
 	if previous != nil {
 		<-previous.judged
 	}
-	var verdicts []Code
-	round.err = do(func(c *call) C.kvsafe_code {
-		return fill(&verdicts, b.maxRows, func(to *Code, room C.size_t, n *C.size_t) C.kvsafe_code {
-			return C.kvsafe_batch_take_verdicts(b.h.use(c), (*C.kvsafe_code)(to), room, n, c.err)
-		})
+	verdicts, err := readArray(b.maxRows, func(c *call, to output[Code]) C.kvsafe_code {
+		return C.kvsafe_batch_take_verdicts(b.h.use(c), (*C.kvsafe_code)(to.first), to.room,
+			to.count, c.err)
 	})
-	if failure != nil {
+	if round.err = err; failure != nil {
 		round.err = blameRows(failure, verdicts)
 	}
 }
 
-// Close releases the batch. A round that has yet to pass then fails, and no graph may run its check.
+// Close releases the batch. A round that has yet to pass then fails, and no graph may run its
+// check.
 func (b *Batch) Close() error { return b.h.close() }
 
 // Round is one step of a [Batch].

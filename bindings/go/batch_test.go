@@ -20,7 +20,8 @@ func withEmulatedGPU(t *testing.T) bool {
 	}
 	command := exec.Command(os.Args[0], "-test.v", "-test.timeout=1m", "-test.run=^"+t.Name()+"$")
 	command.Env = append(os.Environ(), "LD_LIBRARY_PATH="+doubles+":"+path)
-	if text, err := command.CombinedOutput(); err != nil || !strings.Contains(string(text), "--- PASS") {
+	text, err := command.CombinedOutput()
+	if err != nil || !strings.Contains(string(text), "--- PASS") {
 		t.Fatalf("%v\n%s", err, text)
 	}
 	return false
@@ -30,7 +31,7 @@ func TestABatchJudgesEachRoundOnTheDevice(t *testing.T) {
 	if !withEmulatedGPU(t) {
 		return
 	}
-	const legacyStream kvsafe.Stream = 1 // As a pointer, this would be fatal on a goroutine's stack.
+	const legacyStream kvsafe.Stream = 1 // As a pointer, Go would abort on it.
 	config := poolConfig()
 	config.Device = "cuda:0"
 	pool, scratch := own(t, must(kvsafe.NewPool(config))), own(t, must(kvsafe.NewPool(config)))
@@ -45,7 +46,8 @@ func TestABatchJudgesEachRoundOnTheDevice(t *testing.T) {
 		rows = append(rows, kvsafe.Row{Lease: lease, PositionCount: 40})
 		pages = append(pages, must(lease.Pages(0))...)
 	}
-	manifest := must(own(t, must(rows[0].Lease.Seal(kvsafe.Region{}, legacyStream))).Manifest(background))
+	manifest := must(own(t, must(rows[0].Lease.Seal(kvsafe.Region{},
+		legacyStream))).Manifest(background))
 	equal(t, len(manifest) > 0, true)
 
 	// Another pool lends the device's memory, which under the emulator the host can write.
@@ -66,5 +68,6 @@ func TestABatchJudgesEachRoundOnTheDevice(t *testing.T) {
 	equal(t, errors.As(failed.Wait(background), &wrong), true)
 	equal(t, wrong.Verdicts, []kvsafe.Code{kvsafe.OK, kvsafe.ErrOwnership})
 
-	fails(t, batch.Check(0, unsafe.Pointer(&pages[0]), 3, 0), kvsafe.ErrInvalidArgument, "Go's memory")
+	fails(t, batch.Check(0, unsafe.Pointer(&pages[0]), 3, 0), kvsafe.ErrInvalidArgument,
+		"Go's memory")
 }

@@ -7,6 +7,7 @@ import "C"
 
 import (
 	"bytes"
+	"errors"
 	"math"
 	"strings"
 	"time"
@@ -117,16 +118,24 @@ func setSize[T any](raw *T) *T {
 	return raw
 }
 
-// fill reads an output array into out, which grows from the guess until it is large enough.
-func fill[T any](out *[]T, guess int, read func(*T, C.size_t, *C.size_t) C.kvsafe_code) C.kvsafe_code {
+// output is the three arguments through which the library gives an array.
+type output[T any] struct {
+	first *T
+	room  C.size_t
+	count *C.size_t
+}
+
+// readArray starts with room for guess elements, and calls again while that is too little.
+func readArray[T any](guess int, read func(*call, output[T]) C.kvsafe_code) ([]T, error) {
 	for count := C.size_t(guess); ; {
-		buffer := make([]T, count)
-		code := read(first(buffer), count, &count)
-		if code == C.KVSAFE_OK {
-			*out = buffer[:count]
-		}
-		if code != C.KVSAFE_E_BUFFER_TOO_SMALL {
-			return code
+		array := make([]T, count)
+		err := do(func(c *call) C.kvsafe_code {
+			return read(c, output[T]{first(array), count, &count})
+		})
+		if err == nil {
+			return array[:count], nil
+		} else if !errors.Is(err, Code(C.KVSAFE_E_BUFFER_TOO_SMALL)) {
+			return nil, err
 		}
 	}
 }
@@ -172,7 +181,8 @@ const longestTimeout = math.MaxUint32 * time.Millisecond
 // milliseconds rounds up, since zero would mean the default.
 func milliseconds(name string, duration time.Duration) C.uint32_t {
 	if duration < 0 || duration > longestTimeout {
-		refuse(ErrInvalidArgument, "%s is %v, but must be from 0 to %v", name, duration, longestTimeout)
+		refuse(ErrInvalidArgument, "%s is %v, but must be from 0 to %v", name, duration,
+			longestTimeout)
 	}
 	return C.uint32_t((duration + time.Millisecond - 1) / time.Millisecond)
 }

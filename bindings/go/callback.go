@@ -60,7 +60,9 @@ func kvsafeGoLog(h C.uintptr_t, level C.uint32_t, message *C.char) {
 }
 
 //export kvsafeGoAttach
-func kvsafeGoAttach(h C.uintptr_t, setup *C.kvsafe_runner_setup, err *C.kvsafe_error) C.kvsafe_code {
+func kvsafeGoAttach(
+	h C.uintptr_t, setup *C.kvsafe_runner_setup, err *C.kvsafe_error,
+) C.kvsafe_code {
 	return cgo.Handle(h).Value().(*hostedRunner).attach(setup, err)
 }
 

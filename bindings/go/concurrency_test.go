@@ -39,14 +39,16 @@ func TestAThousandRequestsWithRandomCancelsLeakNothing(t *testing.T) {
 	spawn(1000, func(index int) {
 		random := rand.New(rand.NewSource(int64(index)))
 		prompt := promptOf(2+random.Intn(60), uint32(index))
-		delay, after, way := time.Duration(random.Intn(50_000))*time.Microsecond, random.Intn(length), random.Intn(6)
+		delay, after, way := time.Duration(random.Intn(50_000))*time.Microsecond,
+			random.Intn(length), random.Intn(6)
 		ctx, cancel := context.WithCancel(background)
 		if way == 0 {
 			cancel()
 			ctx, cancel = context.WithTimeout(background, delay)
 		}
 		defer cancel()
-		request, err := decode.Submit(ctx, prompt, kvsafe.RequestOptions{MaxTokens: length, Prefill: number})
+		request, err := decode.Submit(ctx, prompt,
+			kvsafe.RequestOptions{MaxTokens: length, Prefill: number})
 		if way == 0 && errors.Is(err, context.DeadlineExceeded) {
 			return
 		}
@@ -75,7 +77,8 @@ func TestAThousandRequestsWithRandomCancelsLeakNothing(t *testing.T) {
 			t.Errorf("request %d got %v", index, reply)
 		case err == io.EOF && len(reply) == length:
 			finished.Add(1)
-		case way == 0 && errors.Is(err, context.DeadlineExceeded), way < 4 && errors.Is(err, context.Canceled):
+		case way == 0 && errors.Is(err, context.DeadlineExceeded), way < 4 && errors.Is(err,
+			context.Canceled):
 			cut.Add(1)
 		default:
 			t.Errorf("request %d ended with %v after %d tokens", index, err, len(reply))
@@ -83,9 +86,12 @@ func TestAThousandRequestsWithRandomCancelsLeakNothing(t *testing.T) {
 	})()
 	becomesIdle(t, decode, prefill)
 	if finished.Load() == 0 || cut.Load() == 0 || must(prefill.Stats()).KVBytesSentTotal == 0 {
-		t.Errorf("%d finished and %d were cut short, which tests too little", finished.Load(), cut.Load())
+		t.Errorf("%d finished and %d were cut short, which tests too little", finished.Load(),
+			cut.Load())
 	}
-	eventually(t, "every goroutine ended", func() bool { return waitingIn("kvsafe.invalid/kvsafe.") == 0 })
+	eventually(t, "every goroutine ended", func() bool {
+		return waitingIn("kvsafe.invalid/kvsafe.") == 0
+	})
 }
 
 func TestTenThousandWaitingRequestsHoldNoThreads(t *testing.T) {
@@ -106,7 +112,9 @@ func TestTenThousandWaitingRequestsHoldNoThreads(t *testing.T) {
 	})()
 	defer close(gate)
 	eventually(t, "all were waiting", func() bool { return waitingIn(routerWait) == count })
-	eventually(t, "one was in the poller", func() bool { return waitingIn("internal/poll.(*FD).RawRead") == 1 })
+	eventually(t, "one was in the poller", func() bool {
+		return waitingIn("internal/poll.(*FD).RawRead") == 1
+	})
 	if added := threads() - before; added > runtime.GOMAXPROCS(0)+16 {
 		t.Errorf("they hold %d threads", added)
 	}
@@ -128,7 +136,9 @@ func TestNoStreamHoldsUpAnother(t *testing.T) {
 	// One reader watches the queue for another, and then leaves.
 	watcher, sleeper := submit(t, node, []uint32{4}, stalled), submit(t, node, []uint32{5}, stalled)
 	watcherDone := spawn(1, func(int) { must(watcher.Recv()) })
-	eventually(t, "one waited", func() bool { return waitingIn("internal/poll.(*FD).RawRead") == 1 })
+	eventually(t, "one waited", func() bool {
+		return waitingIn("internal/poll.(*FD).RawRead") == 1
+	})
 	finishes(submit(t, node, []uint32{6}, options), toyReply([]uint32{6}, 300))
 	sleeperDone := spawn(1, func(int) { must(sleeper.Recv()) })
 	eventually(t, "both waited", func() bool { return waitingIn(routerWait) == 2 })
@@ -142,7 +152,8 @@ func TestNoStreamHoldsUpAnother(t *testing.T) {
 }
 
 func TestGoroutinesMayShareARequest(t *testing.T) {
-	request := submit(t, toyNode(t, kvsafe.NodeConfig{}), []uint32{1}, kvsafe.RequestOptions{MaxTokens: 300})
+	request := submit(t, toyNode(t, kvsafe.NodeConfig{}), []uint32{1},
+		kvsafe.RequestOptions{MaxTokens: 300})
 	var total atomic.Int64
 	spawn(8, func(i int) {
 		check(request.WaitAccepted())
@@ -165,7 +176,8 @@ func TestCloseIsSafeTwiceAndBesideOtherCalls(t *testing.T) {
 	check(waiting.WaitAccepted())
 	users := spawn(8, func(int) {
 		for {
-			request, err := node.Submit(background, []uint32{1}, kvsafe.RequestOptions{MaxTokens: 2})
+			request, err := node.Submit(background, []uint32{1},
+				kvsafe.RequestOptions{MaxTokens: 2})
 			if errors.Is(err, kvsafe.ErrInvalidHandle) {
 				return
 			}
@@ -200,9 +212,12 @@ func TestWhatIsForgottenIsClosed(t *testing.T) {
 	var released atomic.Bool
 	runner := toyRunner()
 	runner.Release = func() { released.Store(true) }
-	node := must(kvsafe.NewNode(kvsafe.NodeConfig{Runner: runner, OnEvent: func(kvsafe.NodeEvent) {}}))
+	node := must(kvsafe.NewNode(kvsafe.NodeConfig{Runner: runner,
+		OnEvent: func(kvsafe.NodeEvent) {}}))
 	check(must(node.Submit(ctx, promptOf(40, 0), stalled)).WaitAccepted())
-	collects(t, "the request was cancelled", func() bool { return must(node.Stats()).RequestsCancelledTotal == 1 })
+	collects(t, "the request was cancelled", func() bool {
+		return must(node.Stats()).RequestsCancelledTotal == 1
+	})
 	becomesIdle(t, node)
 
 	// A request keeps its node.
@@ -219,5 +234,7 @@ func TestWhatIsForgottenIsClosed(t *testing.T) {
 	check(must(lease.PinWrite(kvsafe.Region{}, 0)).Commit())
 	must(lease.PinRead(0))
 	must(lease.Seal(kvsafe.Region{}, 0))
-	collects(t, "the lease's pages came back", func() bool { return must(pool.Stats()).PagesInUse == 0 })
+	collects(t, "the lease's pages came back", func() bool {
+		return must(pool.Stats()).PagesInUse == 0
+	})
 }

@@ -33,7 +33,7 @@ var (
 	comment    = regexp.MustCompile(`(?s)/\*.*?\*/`)
 	function   = regexp.MustCompile(`\b(kvsafe_\w+)\(`)
 	constant   = regexp.MustCompile(`\b(KVSAFE_\w+) =|#define (KVSAFE_\w+) `)
-	structure  = regexp.MustCompile(`(?s)typedef struct (kvsafe_\w+) \{\s*size_t struct_size;(.*?)\}`)
+	structure  = regexp.MustCompile(`(?s)struct (kvsafe_\w+) \{\s*size_t struct_size;(.*?)\}`)
 	field      = regexp.MustCompile(`\(\*(\w+)\)\([^;]*;|(\w+)(?:\[\w+\])?;`)
 	assignment = regexp.MustCompile(`(\w+)->(\w+) =`)
 )
@@ -68,7 +68,7 @@ func (onlyUnsafe) Import(path string) (*types.Package, error) {
 
 // usedByBinding type-checks what cgo makes of the package, and follows its calls into the bridge.
 func usedByBinding(t *testing.T) names {
-	listing := output(t, "go", "list", "-compiled", "-f", `{{join .CompiledGoFiles "\n"}}`)
+	listing := stdoutOf(t, "go", "list", "-compiled", "-f", `{{join .CompiledGoFiles "\n"}}`)
 	positions := token.NewFileSet()
 	var files []*ast.File
 	for _, path := range strings.Split(listing, "\n") {
@@ -148,7 +148,7 @@ func drift(header string, used names) (faults []string) {
 	return faults
 }
 
-func output(t *testing.T, name string, arguments ...string) string {
+func stdoutOf(t *testing.T, name string, arguments ...string) string {
 	t.Helper()
 	command := exec.Command(name, arguments...)
 	command.Stderr = os.Stderr
@@ -160,7 +160,7 @@ func output(t *testing.T, name string, arguments ...string) string {
 }
 
 func TestBindingAndHeaderHaveTheSameNames(t *testing.T) {
-	folder := output(t, "pkg-config", "--variable=includedir", "kvsafe")
+	folder := stdoutOf(t, "pkg-config", "--variable=includedir", "kvsafe")
 	header, used := string(must(os.ReadFile(filepath.Join(folder, "kvsafe.h")))), usedByBinding(t)
 	if faults := drift(header, used); faults != nil {
 		t.Fatal(strings.Join(faults, "\n"))
@@ -168,18 +168,21 @@ func TestBindingAndHeaderHaveTheSameNames(t *testing.T) {
 
 	// A renaming is both kinds of drift. Other structs have a field of the same name.
 	for _, change := range []struct{ from, to, gone, added string }{
-		{" kvsafe_lease_grow(", " kvsafe_lease_extend(", "kvsafe_lease_grow", "kvsafe_lease_extend"},
+		{" kvsafe_lease_grow(", " kvsafe_lease_extend(", "kvsafe_lease_grow",
+			"kvsafe_lease_extend"},
 		{" kvsafe_pin_read(k", " kvsafe_pin_look(k", "kvsafe_pin_read", "kvsafe_pin_look"},
 		{"KVSAFE_E_TICKET =", "KVSAFE_E_PASS =", "KVSAFE_E_TICKET", "KVSAFE_E_PASS"},
 		{"#define KVSAFE_NO_PAGE ", "#define KVSAFE_GAP ", "KVSAFE_NO_PAGE", "KVSAFE_GAP"},
-		{"uint64_t age_ms;", "uint64_t pool_tokens;", "kvsafe_load.age_ms", "kvsafe_load.pool_tokens"},
+		{"uint64_t age_ms;", "uint64_t pool_tokens;", "kvsafe_load.age_ms",
+			"kvsafe_load.pool_tokens"},
 		{"(*attach)", "(*begin)", "kvsafe_runner.attach", "kvsafe_runner.begin"},
 	} {
 		want := []string{
 			"the binding lacks " + change.added + ", or it is wrongly listed as unused",
 			"the header lacks " + change.gone,
 		}
-		if got := drift(strings.Replace(header, change.from, change.to, 1), used); !reflect.DeepEqual(got, want) {
+		got := drift(strings.Replace(header, change.from, change.to, 1), used)
+		if !reflect.DeepEqual(got, want) {
 			t.Errorf("renaming %s gave %q", change.gone, got)
 		}
 	}

@@ -58,14 +58,17 @@ func (e *Endpoint) Stats() (Stats, error) {
 
 // ReloadKeys reads the key file again, for later connections.
 func (e *Endpoint) ReloadKeys() error {
-	return do(func(c *call) C.kvsafe_code { return C.kvsafe_endpoint_reload_keys(e.h.use(c), c.err) })
+	return do(func(c *call) C.kvsafe_code {
+		return C.kvsafe_endpoint_reload_keys(e.h.use(c), c.err)
+	})
 }
 
 // Refuse tells the other side of a ticket that this side will not take part. Its transfer ends with
 // the reason and the message. A destination gives the source's address, and a source gives none.
 func (e *Endpoint) Refuse(address string, ticket Ticket, reason Code, message string) error {
 	return do(func(c *call) C.kvsafe_code {
-		return C.kvsafe_transfer_refuse(e.h.use(c), c.string("address", address), ticket.raw(c), count(ticket),
+		return C.kvsafe_transfer_refuse(e.h.use(c), c.string("address", address), ticket.raw(c),
+			count(ticket),
 			C.kvsafe_code(reason), c.message(message), c.err)
 	})
 }

@@ -24,12 +24,15 @@ func Example() {
 		log.Fatal(err)
 	}
 	defer node.Close()
-	if err := reply(context.Background(), node, tokenizer, "Once upon a time", os.Stdout); err != nil {
+	err = reply(context.Background(), node, tokenizer, "Once upon a time", os.Stdout)
+	if err != nil {
 		log.Fatal(err)
 	}
 }
 
-func reply(ctx context.Context, node *kvsafe.Node, tokenizer *kvsafe.Tokenizer, text string, w io.Writer) error {
+func reply(
+	ctx context.Context, node *kvsafe.Node, tokenizer *kvsafe.Tokenizer, text string, w io.Writer,
+) error {
 	prompt, err := tokenizer.Encode(text, kvsafe.EncodeLiteral)
 	if err != nil {
 		return err

@@ -19,7 +19,9 @@ type handle[ID any] struct {
 	closed  func() // Optional. It must not refer to the handle, or that could never be collected.
 }
 
-func open[ID any](release releaser[ID], create func(*call, *ID) C.kvsafe_code) (*handle[ID], error) {
+func open[ID any](
+	release releaser[ID], create func(*call, *ID) C.kvsafe_code,
+) (*handle[ID], error) {
 	id := new(ID)
 	if err := do(func(c *call) C.kvsafe_code { return create(c, id) }); err != nil {
 		return nil, err

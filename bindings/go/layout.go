@@ -44,7 +44,7 @@ type Group struct {
 	BlockTokens  int  // Default: the layout's if that is set, or else PageTokens.
 	WindowTokens int  // A token attends to so many positions. Default: all.
 	ShardCount   int  // The model's heads form so many shards, the same on every node. Default: 1.
-	State        bool // A request has one slot, which each step rewrites: a recurrent layer's state.
+	State        bool // A request has one slot, which each step rewrites: a recurrent state.
 }
 
 // Layout is the shape of a pool.
@@ -108,9 +108,11 @@ func (plane *Plane) raw(life *lifetime) C.kvsafe_plane {
 	if memory := plane.Memory; memory != nil {
 		memory.lendTo(life)
 		if plane.Offset < 0 || plane.Offset >= memory.size {
-			refuse(ErrInvalidArgument, "Offset %d is outside a Memory of %d bytes", plane.Offset, memory.size)
+			refuse(ErrInvalidArgument, "Offset %d is outside a Memory of %d bytes", plane.Offset,
+				memory.size)
 		}
-		raw.base, raw.size_bytes = unsafe.Add(memory.base, plane.Offset), C.uint64_t(memory.size-plane.Offset)
+		raw.base, raw.size_bytes = unsafe.Add(memory.base, plane.Offset),
+			C.uint64_t(memory.size-plane.Offset)
 	}
 	return raw
 }

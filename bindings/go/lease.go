@@ -35,13 +35,11 @@ func (l *Lease) Truncate(positionCount int) error {
 }
 
 // Pages gives a group's page table.
-func (l *Lease) Pages(group int) (pages []uint32, err error) {
-	err = do(func(c *call) C.kvsafe_code {
-		return fill(&pages, 0, func(to *uint32, room C.size_t, n *C.size_t) C.kvsafe_code {
-			return C.kvsafe_lease_get_pages(l.h.use(c), u32("group", group), (*C.uint32_t)(to), room, n, c.err)
-		})
+func (l *Lease) Pages(group int) ([]uint32, error) {
+	return readArray(64, func(c *call, to output[uint32]) C.kvsafe_code {
+		return C.kvsafe_lease_get_pages(l.h.use(c), u32("group", group), (*C.uint32_t)(to.first),
+			to.room, to.count, c.err)
 	})
-	return pages, err
 }
 
 // Check checks the page table that a kernel is about to use. It gives [ErrOwnership] unless every
@@ -56,7 +54,9 @@ func (l *Lease) Check(group int, pages []uint32, positionCount int) error {
 // PinCount counts what can still touch the pages. At zero, Close frees them at once.
 func (l *Lease) PinCount() (int, error) {
 	var pins C.uint64_t
-	err := do(func(c *call) C.kvsafe_code { return C.kvsafe_lease_get_pin_count(l.h.use(c), &pins, c.err) })
+	err := do(func(c *call) C.kvsafe_code {
+		return C.kvsafe_lease_get_pin_count(l.h.use(c), &pins, c.err)
+	})
 	return int(pins), err
 }
 
@@ -75,7 +75,8 @@ func (l *Lease) AddIncomingPages(group int, pages []uint32, stream Stream) error
 
 func (l *Lease) addPages(group int, pages []uint32, flags C.uint32_t, stream Stream) error {
 	return do(func(c *call) C.kvsafe_code {
-		return C.kvsafe_go_lease_add_pages(l.h.use(c), u32("group", group), words(pages), count(pages),
+		return C.kvsafe_go_lease_add_pages(l.h.use(c), u32("group", group), words(pages),
+			count(pages),
 			flags, C.uintptr_t(stream), c.err)
 	})
 }
@@ -85,7 +86,8 @@ func (l *Lease) addPages(group int, pages []uint32, flags C.uint32_t, stream Str
 // the same tokens from position 0 to its end.
 func (l *Lease) SharePages(group int, pages []uint32) error {
 	return do(func(c *call) C.kvsafe_code {
-		return C.kvsafe_lease_share_pages(l.h.use(c), u32("group", group), words(pages), count(pages), c.err)
+		return C.kvsafe_lease_share_pages(l.h.use(c), u32("group", group), words(pages),
+			count(pages), c.err)
 	})
 }
 
@@ -97,7 +99,8 @@ func (l *Lease) TrimPages(group, firstPage, endPage int) error {
 		if endPage == math.MaxInt {
 			end = C.SIZE_MAX
 		}
-		return C.kvsafe_lease_trim_pages(l.h.use(c), u32("group", group), size("firstPage", firstPage), end, c.err)
+		return C.kvsafe_lease_trim_pages(l.h.use(c), u32("group", group),
+			size("firstPage", firstPage), end, c.err)
 	})
 }
 

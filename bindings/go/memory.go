@@ -40,7 +40,8 @@ func NewMemory(sizeBytes int) (*Memory, error) {
 func WrapMemory(base unsafe.Pointer, sizeBytes int, free func()) (*Memory, error) {
 	switch {
 	case base == nil || sizeBytes <= 0:
-		return nil, errorf(ErrInvalidArgument, "there is no memory in %d bytes at %p", sizeBytes, base)
+		return nil, errorf(ErrInvalidArgument, "there is no memory in %d bytes at %p", sizeBytes,
+			base)
 	case isGoMemory(base):
 		return nil, errorf(ErrInvalidArgument, "C may not keep Go's memory; use NewMemory")
 	}

@@ -35,13 +35,15 @@ func startPrefill(t *testing.T, model, key string) (address string, stop func() 
 
 func TestARealModelAcrossTwoProcesses(t *testing.T) {
 	model, key := prerequisite(t, "KVSAFE_TEST_MODEL"), newKey(t)
-	const text = "The lighthouse keeper climbed the stairs every night, and every night she counted them, until one day"
+	const text = "The lighthouse keeper climbed the stairs every night, and " +
+		"every night she counted them, until one day"
 	var want struct {
 		Tokens   []uint32
 		Logprobs []float32
 		Text     string
 	}
-	check(json.Unmarshal([]byte(output(t, "kvsafe", "generate", "--model", model, "--prompt", text,
+	check(json.Unmarshal([]byte(stdoutOf(t, "kvsafe", "generate", "--model", model, "--prompt",
+		text,
 		"--max-tokens", "12", "--threads", "1", "--pool-tokens", "1024", "--json")), &want))
 	equal(t, len(want.Tokens), 12)
 
@@ -90,7 +92,8 @@ func TestARealModelAcrossTwoProcesses(t *testing.T) {
 
 func TestText(t *testing.T) {
 	tokenizer := own(t, must(kvsafe.OpenTokenizer(prerequisite(t, "KVSAFE_TEST_MODEL"))))
-	for _, text := range []string{"", "nul\x00, naïve", strings.Repeat("\x01\x02", 100), strings.Repeat("=", 500)} {
+	dense, sparse := strings.Repeat("\x01\x02", 100), strings.Repeat("=", 500)
+	for _, text := range []string{"", "nul\x00, naïve", dense, sparse} {
 		equal(t, must(tokenizer.Decode(must(tokenizer.Encode(text, 0)))), text)
 	}
 	equal(t, must(tokenizer.Encode("<|endoftext|>", kvsafe.EncodeBare)), []uint32{50256})

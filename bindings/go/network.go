@@ -7,7 +7,9 @@ import "time"
 
 // GenerateKey writes a new random cluster key, readable by its owner alone. It never overwrites.
 func GenerateKey(path string) error {
-	return do(func(c *call) C.kvsafe_code { return C.kvsafe_key_generate(c.string("path", path), c.err) })
+	return do(func(c *call) C.kvsafe_code {
+		return C.kvsafe_key_generate(c.string("path", path), c.err)
+	})
 }
 
 // Network says how a node or an endpoint reaches its peers.
@@ -50,7 +52,8 @@ func (n *Network) raw(c *call) *C.kvsafe_network_config {
 // InspectNetwork lists what this machine offers for moving KV. It needs no key. A check that fails
 // says how to mend it, and need not stop a node. It blocks a thread while it opens the devices.
 func InspectNetwork(network Network) ([]Check, error) {
-	return readChecks(func(c *call, to *C.kvsafe_check, room C.size_t, n *C.size_t) C.kvsafe_code {
-		return C.kvsafe_network_inspect(network.raw(c), to, room, C.sizeof_kvsafe_check, n, c.err)
+	return readChecks(func(c *call, to output[C.kvsafe_check]) C.kvsafe_code {
+		return C.kvsafe_network_inspect(network.raw(c), to.first, to.room, C.sizeof_kvsafe_check,
+			to.count, c.err)
 	})
 }

@@ -77,7 +77,8 @@ func (n *Node) SetQuota(tenant string, quota *Quota) error {
 				max_requests: u64("MaxRequests", quota.MaxRequests),
 			})
 		}
-		return C.kvsafe_node_set_quota(n.h.use(c), c.bytes(tenant), C.size_t(len(tenant)), raw, c.err)
+		return C.kvsafe_node_set_quota(n.h.use(c), c.bytes(tenant), C.size_t(len(tenant)), raw,
+			c.err)
 	})
 }
 

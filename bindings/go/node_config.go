@@ -128,7 +128,8 @@ func PlanNode(config NodeConfig, concurrency int, memoryBytes uint64) (Plan, err
 	life, raw := newLifetime(), sized[C.kvsafe_plan]()
 	defer life.release()
 	err := do(func(c *call) C.kvsafe_code {
-		return C.kvsafe_node_plan(config.raw(c, life), u64("concurrency", concurrency), C.uint64_t(memoryBytes), raw, c.err)
+		return C.kvsafe_node_plan(config.raw(c, life), u64("concurrency", concurrency),
+			C.uint64_t(memoryBytes), raw, c.err)
 	})
 	return Plan{
 		ContextTokens:      int(raw.context_tokens),

@@ -18,7 +18,8 @@ var alice = kvsafe.Scope{Tenant: "alice"}
 func TestBadConfigsAreRefusedAndLeakNothing(t *testing.T) {
 	leaksNothing(t)
 	for words, config := range map[string]kvsafe.NodeConfig{
-		"exactly one":         {OnProgress: func(kvsafe.Progress) {}, OnEvent: func(kvsafe.NodeEvent) {}},
+		"exactly one": {OnProgress: func(kvsafe.Progress) {},
+			OnEvent: func(kvsafe.NodeEvent) {}},
 		"ModelPath has a NUL": {ModelPath: "/tmp\x00/model"},
 		"no Run":              {Runner: &kvsafe.Runner{}},
 		"PoolTokens":          {Runner: toyRunner(), PoolTokens: -1},
@@ -29,7 +30,8 @@ func TestBadConfigsAreRefusedAndLeakNothing(t *testing.T) {
 	short := kvsafe.NodeConfig{Runner: toyRunner(), PoolTokens: 64}
 	fails(t, errorOf(kvsafe.NewNode(short)), kvsafe.ErrPoolTooSmall, "64", "512")
 	short.AllowShortPool = true
-	equal(t, toyNode(t, short).Info(), kvsafe.NodeInfo{ContextTokens: 64, PoolTokens: 64, PageTokens: 16, VocabSize: toyVocab})
+	equal(t, toyNode(t, short).Info(),
+		kvsafe.NodeInfo{ContextTokens: 64, PoolTokens: 64, PageTokens: 16, VocabSize: toyVocab})
 }
 
 func TestNoPanicCrossesTheBoundary(t *testing.T) {
@@ -44,7 +46,8 @@ func TestNoPanicCrossesTheBoundary(t *testing.T) {
 
 	runner := toyRunner()
 	runner.Attach = func(kvsafe.RunnerSetup) error { panic("secret") }
-	fails(t, errorOf(kvsafe.NewNode(kvsafe.NodeConfig{Runner: runner})), kvsafe.ErrRunner, "panicked")
+	fails(t, errorOf(kvsafe.NewNode(kvsafe.NodeConfig{Runner: runner})), kvsafe.ErrRunner,
+		"panicked")
 	logged("Runner.Attach")
 
 	runner = toyWith(func(step []kvsafe.Sequence) error {
@@ -61,7 +64,8 @@ func TestNoPanicCrossesTheBoundary(t *testing.T) {
 	node := toyNode(t, kvsafe.NodeConfig{Runner: runner})
 	for _, token := range []uint32{13, 14} {
 		err := errorOf(submit(t, node, []uint32{token}, kvsafe.RequestOptions{}).Recv())
-		equal(t, strings.Contains(fails(t, err, kvsafe.ErrRunner, "panicked").Message, "secret"), false)
+		equal(t, strings.Contains(fails(t, err, kvsafe.ErrRunner, "panicked").Message, "secret"),
+			false)
 	}
 	logged("Runner.Run")
 	must(submit(t, node, []uint32{1}, kvsafe.RequestOptions{MaxTokens: 2}).Wait())
@@ -69,10 +73,10 @@ func TestNoPanicCrossesTheBoundary(t *testing.T) {
 	logged("Runner.Release")
 
 	decode, _, number := toyPair(t, kvsafe.NodeConfig{
-		Log:     func(kvsafe.LogLevel, string) { panic("secret") },
-		OnEvent: func(kvsafe.NodeEvent) {},
+		Log: func(kvsafe.LogLevel, string) { panic("secret") },
 	})
-	must(submit(t, decode, promptOf(40, 0), kvsafe.RequestOptions{MaxTokens: 2, Prefill: number}).Wait())
+	must(submit(t, decode, promptOf(40, 0),
+		kvsafe.RequestOptions{MaxTokens: 2, Prefill: number}).Wait())
 	logged("Log")
 }
 
@@ -81,7 +85,8 @@ func TestAttachGivesItsOwnError(t *testing.T) {
 	runner.Attach = func(kvsafe.RunnerSetup) error {
 		return fmt.Errorf("%w: no room%s", kvsafe.ErrOutOfMemory, strings.Repeat("!", 1000))
 	}
-	fails(t, errorOf(kvsafe.NewNode(kvsafe.NodeConfig{Runner: runner})), kvsafe.ErrOutOfMemory, "no room")
+	fails(t, errorOf(kvsafe.NewNode(kvsafe.NodeConfig{Runner: runner})), kvsafe.ErrOutOfMemory,
+		"no room")
 }
 
 func TestAVerdictFailsOneRequestAlone(t *testing.T) {
@@ -96,7 +101,8 @@ func TestAVerdictFailsOneRequestAlone(t *testing.T) {
 		return nil
 	})})
 	options := kvsafe.RequestOptions{MaxTokens: 20}
-	spared, failed := submit(t, node, promptOf(3, 0), options), submit(t, node, promptOf(48, 0), options)
+	spared, failed := submit(t, node, promptOf(3, 0), options),
+		submit(t, node, promptOf(48, 0), options)
 	check(failed.WaitAccepted())
 	close(gate)
 	fails(t, errorOf(failed.Wait()), kvsafe.ErrOwnership)
@@ -107,9 +113,11 @@ func TestAVerdictFailsOneRequestAlone(t *testing.T) {
 
 func TestARunnerCannotCloseItsOwnNode(t *testing.T) {
 	nodes := make(chan *kvsafe.Node, 1)
-	node := toyNode(t, kvsafe.NodeConfig{Runner: toyWith(func([]kvsafe.Sequence) error { return (<-nodes).Close() })})
+	runner := toyWith(func([]kvsafe.Sequence) error { return (<-nodes).Close() })
+	node := toyNode(t, kvsafe.NodeConfig{Runner: runner})
 	nodes <- node
-	fails(t, errorOf(submit(t, node, []uint32{1}, kvsafe.RequestOptions{}).Wait()), kvsafe.ErrRunner, "own callbacks")
+	fails(t, errorOf(submit(t, node, []uint32{1}, kvsafe.RequestOptions{}).Wait()),
+		kvsafe.ErrRunner, "own callbacks")
 	equal(t, must(node.Health()).Live, true)
 }
 
@@ -119,12 +127,15 @@ func TestTheCacheFollowsScopesAndReportsItsBlocks(t *testing.T) {
 	node := toyNode(t, kvsafe.NodeConfig{OnEvent: func(event kvsafe.NodeEvent) { events <- event }})
 	prompt := promptOf(40, 0)
 	cached := func(scope kvsafe.Scope) int {
-		return must(submit(t, node, prompt, kvsafe.RequestOptions{Scope: scope, MaxTokens: 1}).Wait()).CachedTokens
+		return must(submit(t, node, prompt,
+			kvsafe.RequestOptions{Scope: scope, MaxTokens: 1}).Wait()).CachedTokens
 	}
 	equal(t, cached(alice), 0)
 	hashes := must(alice.PrefixHashes(prompt, 16))
-	equal(t, <-events, kvsafe.NodeEvent{Kind: kvsafe.BlockStored, Sequence: 1, BlockHash: hashes[0]})
-	equal(t, <-events, kvsafe.NodeEvent{Kind: kvsafe.BlockStored, Sequence: 2, BlockHash: hashes[1], ParentHash: hashes[0]})
+	equal(t, <-events, kvsafe.NodeEvent{Kind: kvsafe.BlockStored, Sequence: 1,
+		BlockHash: hashes[0]})
+	equal(t, <-events, kvsafe.NodeEvent{Kind: kvsafe.BlockStored, Sequence: 2, BlockHash: hashes[1],
+		ParentHash: hashes[0]})
 	equal(t, len(must(alice.PrefixHashes(prompt, 2))), 20)
 	equal(t, cached(alice), 32)
 
@@ -144,9 +155,8 @@ func TestTheCacheFollowsScopesAndReportsItsBlocks(t *testing.T) {
 
 func TestANodeCanBeWatchedAndSteered(t *testing.T) {
 	lines := make(chan string, 100)
-	decode, prefill, number := toyPair(t, kvsafe.NodeConfig{Log: func(level kvsafe.LogLevel, message string) {
-		lines <- fmt.Sprint(level, ": ", message)
-	}})
+	sink := func(level kvsafe.LogLevel, message string) { lines <- fmt.Sprint(level, ": ", message) }
+	decode, prefill, number := toyPair(t, kvsafe.NodeConfig{Log: sink})
 	eventually(t, "the nodes met", func() bool { return must(decode.Load(number)).Ready })
 	equal(t, strings.HasPrefix(<-lines, "info: "), true)
 	equal(t, must(decode.Load(number)).ContextTokens, toyContext)
@@ -180,11 +190,13 @@ func TestPreflight(t *testing.T) {
 		equal(t, check.Result, kvsafe.OK)
 		names = append(names, check.Name)
 	}
-	equal(t, names, []string{"decode_pool", "match", "prefill_pool", "partial_pages", "full_context", "one_more"})
+	equal(t, names, []string{"decode_pool", "match", "prefill_pool", "partial_pages",
+		"full_context", "one_more"})
 	equal(t, last.Done > 0, true)
 
 	link := must(decode.Preflight(background, kvsafe.PreflightOptions{LinkOnly: true}))[1]
-	if link.Name != "link" || link.Prefill != number || link.RoundTrip <= 0 || link.Transport == "" {
+	equal(t, link.Name, "link")
+	if link.Prefill != number || link.RoundTrip <= 0 || link.Transport == "" {
 		t.Errorf("the link is %+v", link)
 	}
 
@@ -213,6 +225,7 @@ func TestKeysAndNetworks(t *testing.T) {
 }
 
 func TestNamesComeFromTheLibrary(t *testing.T) {
-	equal(t, fmt.Sprint(kvsafe.ErrPoolFull, kvsafe.Rejected, kvsafe.PhaseQueue), "pool_full rejected queue")
-	equal(t, kvsafe.Version(), output(t, "pkg-config", "--modversion", "kvsafe"))
+	equal(t, fmt.Sprint(kvsafe.ErrPoolFull, kvsafe.Rejected, kvsafe.PhaseQueue),
+		"pool_full rejected queue")
+	equal(t, kvsafe.Version(), stdoutOf(t, "pkg-config", "--modversion", "kvsafe"))
 }

@@ -145,21 +145,23 @@ func checkContext(ctx context.Context) {
 	}
 }
 
-// timeoutOf gives the time that a context has left, or zero if the library cannot count so far.
+// timeoutOf gives the time that a context has left, as far as the library can count, or zero.
 func timeoutOf(ctx context.Context) C.uint32_t {
 	deadline, ok := ctx.Deadline()
 	left := time.Until(deadline)
 	switch {
-	case !ok || left > longestTimeout:
+	case !ok:
 		return 0
+	case left > longestTimeout:
+		left = longestTimeout
 	case left <= 0:
 		return 1
 	}
 	return milliseconds("the timeout", left)
 }
 
-// cancelWith waits for the end, or calls cancel if the context is done first. If the library has the
-// deadline, that is left to it, so that the peer too hears the true reason.
+// cancelWith waits for the end, or calls cancel if the context is done first. If the library has
+// the deadline, that is left to it, so that the peer too hears the true reason.
 func (op *operation) cancelWith(ctx context.Context, hasDeadline bool, cancel func()) {
 	select {
 	case <-op.ended:

@@ -55,7 +55,8 @@ func (l *Lease) PinWrite(region Region, stream Stream) (*WritePin, error) {
 // stream. Those can then be sealed, and move while later layers are computed.
 func (p *WritePin) Advance(firstPlane, planeCount int) error {
 	return do(func(c *call) C.kvsafe_code {
-		return C.kvsafe_pin_advance(p.h.use(c), u32("firstPlane", firstPlane), u32("planeCount", planeCount), c.err)
+		return C.kvsafe_pin_advance(p.h.use(c), u32("firstPlane", firstPlane),
+			u32("planeCount", planeCount), c.err)
 	})
 }
 
@@ -89,7 +90,8 @@ func (l *Lease) PinReceive(region Region, stream Stream) (*ReceivePin, error) {
 func (p *ReceivePin) Verify(manifest []byte) (*Verification, error) {
 	op := newOperation(p.router)
 	err := do(func(c *call) C.kvsafe_code {
-		return C.kvsafe_pin_verify(p.h.use(c), unsafe.Pointer(copyToC(c, manifest)), count(manifest),
+		return C.kvsafe_pin_verify(p.h.use(c), unsafe.Pointer(copyToC(c, manifest)),
+			count(manifest),
 			p.router.queue.id, p.router.route(c, op), c.err)
 	})
 	if err != nil {

@@ -84,7 +84,8 @@ func (p *Pool) Stats() (Stats, error) {
 // starts with none. KV verifies only in a lease that was claimed with the same scope and prompt.
 func (p *Pool) Claim(scope Scope, prompt []uint32) (*Lease, error) {
 	return p.claim(func(c *call, id *C.kvsafe_lease) C.kvsafe_code {
-		return C.kvsafe_lease_claim(p.h.use(c), scope.raw(c), words(prompt), count(prompt), id, c.err)
+		return C.kvsafe_lease_claim(p.h.use(c), scope.raw(c), words(prompt), count(prompt), id,
+			c.err)
 	})
 }
 

@@ -45,7 +45,8 @@ func pickingConfig(t *testing.T) kvsafe.PoolConfig {
 
 // watchedMemory counts how often it is freed. Touching it after that crashes.
 func watchedMemory(size int) (*kvsafe.Memory, *atomic.Int64) {
-	block := must(syscall.Mmap(-1, 0, size, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON))
+	block := must(syscall.Mmap(-1, 0, size, syscall.PROT_READ|syscall.PROT_WRITE,
+		syscall.MAP_PRIVATE|syscall.MAP_ANON))
 	frees := new(atomic.Int64)
 	return must(kvsafe.WrapMemory(unsafe.Pointer(&block[0]), size, func() {
 		check(syscall.Munmap(block))
@@ -54,7 +55,9 @@ func watchedMemory(size int) (*kvsafe.Memory, *atomic.Int64) {
 }
 
 // eachHead visits a lease's first 40 positions, with a value that is each head's own.
-func eachHead(pool *kvsafe.Pool, lease *kvsafe.Lease, firstHead int, visit func(head []byte, value [4]byte)) {
+func eachHead(
+	pool *kvsafe.Pool, lease *kvsafe.Lease, firstHead int, visit func(head []byte, value [4]byte),
+) {
 	table := must(lease.Pages(0))
 	for plane := 0; plane < 2; plane++ {
 		view := must(pool.Plane(plane))
@@ -101,7 +104,8 @@ func TestOnlyCommittedSlotsAreReadable(t *testing.T) {
 	equal(t, len(must(lease.Pages(0))), 4)
 	check(lease.Truncate(39))
 	fails(t, lease.Check(0, table, 40), kvsafe.ErrOwnership)
-	equal(t, fails(t, errorOf(pool.Claim(alice, promptOf(40, 0))), kvsafe.ErrPoolFull).Retryable, true)
+	equal(t, fails(t, errorOf(pool.Claim(alice, promptOf(40, 0))), kvsafe.ErrPoolFull).Retryable,
+		true)
 
 	reading := must(lease.PinRead(0))
 	equal(t, must(lease.PinCount()), 1)
@@ -118,7 +122,8 @@ func TestAdoptedMemoryOutlivesAllThatCanReachIt(t *testing.T) {
 		memory, frees := watchedMemory(2 * planeBytes)
 		pool := must(kvsafe.NewPool(adopting(memory)))
 		lease := claimWritten(t, pool)
-		holders := []io.Closer{memory, pool, lease, must(lease.PinRead(0)), must(lease.Seal(kvsafe.Region{}, 0)),
+		holders := []io.Closer{memory, pool, lease, must(lease.PinRead(0)),
+			must(lease.Seal(kvsafe.Region{}, 0)),
 			must(pool.NewEndpoint(kvsafe.EndpointConfig{Network: network}))}
 		for i, holder := range holders {
 			if i != last {
@@ -151,7 +156,8 @@ func TestARunnerKeepsItsMemoryUntilItsNodeIsClosed(t *testing.T) {
 func TestMemoryThatCannotBeAdoptedIsRefused(t *testing.T) {
 	leaksNothing(t)
 	block := make([]byte, 4096)
-	fails(t, errorOf(kvsafe.WrapMemory(unsafe.Pointer(&block[0]), 4096, nil)), kvsafe.ErrInvalidArgument, "Go's memory")
+	fails(t, errorOf(kvsafe.WrapMemory(unsafe.Pointer(&block[0]), 4096, nil)),
+		kvsafe.ErrInvalidArgument, "Go's memory")
 	fails(t, errorOf(kvsafe.NewMemory(0)), kvsafe.ErrInvalidArgument)
 
 	memory, frees := watchedMemory(2*planeBytes - 1)
@@ -180,7 +186,8 @@ func TestAStepNamesTheRowsThatAreWrong(t *testing.T) {
 	fails(t, second.AddPages(0, []uint32{0}, 0), kvsafe.ErrOwnership)
 	check(second.AddIncomingPages(0, []uint32{5}, 0))
 
-	rows := []kvsafe.Row{{Lease: first, TokenCount: 2}, {Lease: second, TokenCount: 1}, {TokenCount: 1}}
+	rows := []kvsafe.Row{{Lease: first, TokenCount: 2}, {Lease: second, TokenCount: 1},
+		{TokenCount: 1}}
 	step := func(pages []uint32, slots ...int64) (*kvsafe.WritePin, error) {
 		return pool.PinStep(rows, []kvsafe.Tables{{Pages: pages, RowStride: 1, Slots: slots}}, 0)
 	}
@@ -195,7 +202,8 @@ func TestAStepNamesTheRowsThatAreWrong(t *testing.T) {
 	}
 	fails(t, errorOf(step([]uint32{3, 5}, 48, 49, 80, -1)), kvsafe.ErrInvalidArgument, "3 rows")
 	fails(t, errorOf(step([]uint32{3, 5, 0}, []int64{}...)), kvsafe.ErrInvalidArgument, "0 slots")
-	fails(t, errorOf(pool.PinStep(nil, []kvsafe.Tables{{RowStride: 1}}, 0)), kvsafe.ErrInvalidArgument)
+	fails(t, errorOf(pool.PinStep(nil, []kvsafe.Tables{{RowStride: 1}}, 0)),
+		kvsafe.ErrInvalidArgument)
 	equal(t, must(first.PinCount()), 0)
 
 	check(must(step([]uint32{3, 5, 0}, 48, 49, 80, -1)).Commit())
@@ -233,7 +241,8 @@ func TestPagesBehindAWindowCanBeGivenUp(t *testing.T) {
 
 func TestAHostsOwnTransportIsVerified(t *testing.T) {
 	leaksNothing(t)
-	source, destination := own(t, must(kvsafe.NewPool(poolConfig()))), own(t, must(kvsafe.NewPool(poolConfig())))
+	source, destination := own(t, must(kvsafe.NewPool(poolConfig()))),
+		own(t, must(kvsafe.NewPool(poolConfig())))
 	seal := own(t, must(claimWritten(t, source).Seal(kvsafe.Region{}, 0)))
 	manifest := must(seal.Manifest(background))
 	receive := func(damage byte) (*kvsafe.Lease, *kvsafe.ReceivePin) {

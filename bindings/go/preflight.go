@@ -24,13 +24,9 @@ type Check struct {
 	BytesPerSecond uint64
 }
 
-func readChecks(read func(*call, *C.kvsafe_check, C.size_t, *C.size_t) C.kvsafe_code) (checks []Check, err error) {
-	var raw []C.kvsafe_check
-	err = do(func(c *call) C.kvsafe_code {
-		return fill(&raw, 16, func(to *C.kvsafe_check, room C.size_t, n *C.size_t) C.kvsafe_code {
-			return read(c, to, room, n)
-		})
-	})
+func readChecks(read func(*call, output[C.kvsafe_check]) C.kvsafe_code) ([]Check, error) {
+	var checks []Check
+	raw, err := readArray(16, read)
 	for i := range raw {
 		check := &raw[i]
 		checks = append(checks, Check{
@@ -69,7 +65,8 @@ func (n *Node) Preflight(ctx context.Context, options PreflightOptions) ([]Check
 			prefill: C.uint32_t(options.Prefill),
 			flags:   flagIf(options.LinkOnly, C.KVSAFE_PREFLIGHT_LINK),
 		})
-		return C.kvsafe_preflight_start(n.h.use(c), raw, n.router.queue.id, n.router.route(c, op), id, c.err)
+		return C.kvsafe_preflight_start(n.h.use(c), raw, n.router.queue.id, n.router.route(c, op),
+			id, c.err)
 	})
 	if err != nil {
 		return nil, err
@@ -77,7 +74,9 @@ func (n *Node) Preflight(ctx context.Context, options PreflightOptions) ([]Check
 	defer h.close()
 	go op.cancelWith(ctx, false, func() { _ = h.close() })
 	for last := (Progress{}); options.OnProgress != nil; {
-		n.router.wait(op, op.news, func() bool { return op.lastProgress() != last || op.hasEnded() })
+		n.router.wait(op, op.news, func() bool {
+			return op.lastProgress() != last || op.hasEnded()
+		})
 		if op.lastProgress() == last {
 			break
 		}
@@ -86,8 +85,9 @@ func (n *Node) Preflight(ctx context.Context, options PreflightOptions) ([]Check
 	}
 	_, verdict := op.wait()
 	runtime.KeepAlive(n)
-	checks, err := readChecks(func(c *call, to *C.kvsafe_check, room C.size_t, n *C.size_t) C.kvsafe_code {
-		return C.kvsafe_preflight_get_checks(h.use(c), to, room, C.sizeof_kvsafe_check, n, c.err)
+	checks, err := readChecks(func(c *call, to output[C.kvsafe_check]) C.kvsafe_code {
+		return C.kvsafe_preflight_get_checks(h.use(c), to.first, to.room, C.sizeof_kvsafe_check,
+			to.count, c.err)
 	})
 	if verdict != nil {
 		return checks, verdict

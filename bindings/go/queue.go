@@ -71,7 +71,8 @@ func (q *queue) register(fd uintptr) (err error) {
 
 // poll takes the events that wait now. They are valid until the next poll.
 func (q *queue) poll() (events []C.kvsafe_event, more bool) {
-	code := C.kvsafe_queue_poll(q.id, &q.events[0], eventsPerPoll, C.sizeof_kvsafe_event, q.count, 0, q.err)
+	code := C.kvsafe_queue_poll(q.id, &q.events[0], eventsPerPoll, C.sizeof_kvsafe_event, q.count,
+		0, q.err)
 	if code != C.KVSAFE_OK {
 		panic(errorOf(q.err)) // Only for a closed queue or a bad argument: a bug in this file.
 	}

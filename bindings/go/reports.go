@@ -39,8 +39,11 @@ type Health struct {
 // Health reads the node's health.
 func (n *Node) Health() (Health, error) {
 	raw := sized[C.kvsafe_health]()
-	err := do(func(c *call) C.kvsafe_code { return C.kvsafe_node_get_health(n.h.use(c), raw, c.err) })
-	return Health{Live: raw.live != 0, Ready: raw.ready != 0, Message: goString(raw.message[:])}, err
+	err := do(func(c *call) C.kvsafe_code {
+		return C.kvsafe_node_get_health(n.h.use(c), raw, c.err)
+	})
+	return Health{Live: raw.live != 0, Ready: raw.ready != 0,
+		Message: goString(raw.message[:])}, err
 }
 
 // Load is how busy a node is, for a router.
@@ -77,11 +80,8 @@ func (n *Node) Load(prefill Prefill) (Load, error) {
 
 // Metrics gives the node's metrics, in Prometheus's text format 0.0.4.
 func (n *Node) Metrics() (string, error) {
-	var text []C.char
-	err := do(func(c *call) C.kvsafe_code {
-		return fill(&text, C.KVSAFE_METRICS_SIZE, func(to *C.char, room C.size_t, size *C.size_t) C.kvsafe_code {
-			return C.kvsafe_node_get_metrics(n.h.use(c), to, room, size, c.err)
-		})
+	text, err := readArray(C.KVSAFE_METRICS_SIZE, func(c *call, to output[C.char]) C.kvsafe_code {
+		return C.kvsafe_node_get_metrics(n.h.use(c), to.first, to.room, to.count, c.err)
 	})
 	return string(asBytes(text)), err
 }

@@ -57,7 +57,9 @@ func releaseRequest(id C.kvsafe_request, err *C.kvsafe_error) C.kvsafe_code {
 //
 // The context lasts for the whole request: cancelling it ends the request on both nodes, and its
 // deadline is the request's.
-func (n *Node) Submit(ctx context.Context, prompt []uint32, options RequestOptions) (*Request, error) {
+func (n *Node) Submit(
+	ctx context.Context, prompt []uint32, options RequestOptions,
+) (*Request, error) {
 	op, timeout := newOperation(n.router), timeoutOf(ctx)
 	h, err := open(releaseRequest, func(c *call, id *C.kvsafe_request) C.kvsafe_code {
 		checkContext(ctx)
@@ -151,13 +153,11 @@ func (r *Request) FailMask(message string) error {
 }
 
 // Logits gives the model's own logits for a token of the reply; see KeepLogits.
-func (r *Request) Logits(index int) (logits []float32, err error) {
-	err = do(func(c *call) C.kvsafe_code {
-		return fill(&logits, r.node.info.VocabSize, func(to *float32, room C.size_t, n *C.size_t) C.kvsafe_code {
-			return C.kvsafe_request_get_logits(r.h.use(c), size("index", index), (*C.float)(to), room, n, c.err)
-		})
+func (r *Request) Logits(index int) ([]float32, error) {
+	return readArray(r.node.info.VocabSize, func(c *call, to output[float32]) C.kvsafe_code {
+		return C.kvsafe_request_get_logits(r.h.use(c), size("index", index), (*C.float)(to.first),
+			to.room, to.count, c.err)
 	})
-	return logits, err
 }
 
 // Close cancels the request on both nodes if it has not ended, and frees its kept logits.

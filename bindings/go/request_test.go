@@ -15,7 +15,9 @@ import (
 // stalled makes a request hold its pages, and wait.
 var stalled = kvsafe.RequestOptions{UseMasks: true, MaskTimeout: time.Hour}
 
-func submit(t *testing.T, node *kvsafe.Node, prompt []uint32, options kvsafe.RequestOptions) *kvsafe.Request {
+func submit(
+	t *testing.T, node *kvsafe.Node, prompt []uint32, options kvsafe.RequestOptions,
+) *kvsafe.Request {
 	return own(t, must(node.Submit(background, prompt, options)))
 }
 
@@ -23,7 +25,8 @@ func TestAFinishedReplyEndsWithEOF(t *testing.T) {
 	leaksNothing(t)
 	decode, _, number := toyPair(t, kvsafe.NodeConfig{})
 	prompt, trace := promptOf(40, 1), kvsafe.TraceID{1, 15: 2}
-	request := submit(t, decode, prompt, kvsafe.RequestOptions{MaxTokens: 30, Prefill: number, TraceID: trace})
+	request := submit(t, decode, prompt,
+		kvsafe.RequestOptions{MaxTokens: 30, Prefill: number, TraceID: trace})
 	check(request.WaitAccepted())
 	reply, end := read(request)
 	equal(t, reply, toyReply(prompt, 30))
@@ -35,7 +38,8 @@ func TestAFinishedReplyEndsWithEOF(t *testing.T) {
 	equal(t, outcome.Reason, kvsafe.Length)
 	equal(t, outcome.TraceID, trace)
 	equal(t, outcome.KVBytesVerified, 39)
-	if outcome.Transport == "" || outcome.RequestID == 0 || outcome.Phases[kvsafe.PhaseHandoff] <= 0 {
+	handoff := outcome.Phases[kvsafe.PhaseHandoff]
+	if outcome.Transport == "" || outcome.RequestID == 0 || handoff <= 0 {
 		t.Errorf("the outcome lacks something: %+v", outcome)
 	}
 	if progress := request.Progress(); progress.Done == 0 || progress.Done != progress.Total {
@@ -85,18 +89,25 @@ func TestTheContextEndsBothHalves(t *testing.T) {
 			gate := make(chan struct{})
 			decode, prefill, number := toyPair(t, kvsafe.NodeConfig{Runner: gatedToy(gate)})
 			defer close(gate)
-			eventually(t, "the nodes met", func() bool { return must(decode.Load(number)).Connected })
+			eventually(t, "the nodes met", func() bool {
+				return must(decode.Load(number)).Connected
+			})
 
 			ctx, cancel := context.WithTimeout(background, test.timeout)
 			defer cancel()
-			request := own(t, must(decode.Submit(ctx, promptOf(40, 0), kvsafe.RequestOptions{Prefill: number})))
-			eventually(t, "it had pages", func() bool { return must(prefill.Stats()).PagesAllocatedTotal > 0 })
+			request := own(t, must(decode.Submit(ctx, promptOf(40, 0),
+				kvsafe.RequestOptions{Prefill: number})))
+			eventually(t, "it had pages", func() bool {
+				return must(prefill.Stats()).PagesAllocatedTotal > 0
+			})
 			if test.cause == context.Canceled {
 				cancel()
 			}
 			// Nobody is reading the request.
 			becomesIdle(t, decode)
-			eventually(t, "the other half ended", func() bool { return must(prefill.Stats()).RequestsActive == 0 })
+			eventually(t, "the other half ended", func() bool {
+				return must(prefill.Stats()).RequestsActive == 0
+			})
 			equal(t, fails(t, errorOf(request.Recv()), test.cause).State, test.state)
 		})
 	}
@@ -142,7 +153,8 @@ func TestOptionsReachTheSampler(t *testing.T) {
 		t.Error("the seed changed nothing")
 	}
 
-	request := submit(t, node, prompt, kvsafe.RequestOptions{MaxTokens: 1, TopLogprobs: 3, KeepLogits: 1})
+	request := submit(t, node, prompt,
+		kvsafe.RequestOptions{MaxTokens: 1, TopLogprobs: 3, KeepLogits: 1})
 	token := must(request.Recv())
 	equal(t, len(token.Top), 3)
 	equal(t, token.Top[0], kvsafe.Candidate{ID: greedy[0], Logprob: token.Logprob})
@@ -165,7 +177,8 @@ func TestBadOptionsAreRefusedByName(t *testing.T) {
 		"repetition":   {RepetitionPenalty: 101},
 		"tenant":       {Scope: kvsafe.Scope{Group: "friends"}},
 	} {
-		fails(t, errorOf(node.Submit(background, []uint32{1}, options)), kvsafe.ErrInvalidArgument, name)
+		fails(t, errorOf(node.Submit(background, []uint32{1}, options)), kvsafe.ErrInvalidArgument,
+			name)
 	}
 }
 

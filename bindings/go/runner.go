@@ -124,7 +124,9 @@ func (r *hostedRunner) submit(step *C.kvsafe_step) {
 		C.kvsafe_step_complete(step.id, nil, nil)
 		return
 	}
-	_ = do(func(c *call) C.kvsafe_code { return C.kvsafe_step_complete(step.id, c.message(message), c.err) })
+	_ = do(func(c *call) C.kvsafe_code {
+		return C.kvsafe_step_complete(step.id, c.message(message), c.err)
+	})
 }
 
 func (r *hostedRunner) add(raw *C.kvsafe_sequence) {

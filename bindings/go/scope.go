@@ -18,14 +18,11 @@ type Scope struct {
 
 // PrefixHashes gives, for a router, the BlockHash of each full page of a prompt, on nodes with
 // pages of that size. There are none without a tenant.
-func (s Scope) PrefixHashes(prompt []uint32, pageTokens int) (hashes []uint64, err error) {
-	err = do(func(c *call) C.kvsafe_code {
-		scope, pageTokens := s.raw(c), u32("pageTokens", pageTokens)
-		return fill(&hashes, len(prompt)/16, func(to *uint64, room C.size_t, n *C.size_t) C.kvsafe_code {
-			return C.kvsafe_prefix_hashes(scope, words(prompt), count(prompt), pageTokens, (*C.uint64_t)(to), room, n, c.err)
-		})
+func (s Scope) PrefixHashes(prompt []uint32, pageTokens int) ([]uint64, error) {
+	return readArray(len(prompt)/16, func(c *call, to output[uint64]) C.kvsafe_code {
+		return C.kvsafe_prefix_hashes(s.raw(c), words(prompt), count(prompt),
+			u32("pageTokens", pageTokens), (*C.uint64_t)(to.first), to.room, to.count, c.err)
 	})
-	return hashes, err
 }
 
 func (s Scope) raw(c *call) C.kvsafe_scope {
@@ -39,7 +36,8 @@ func (s Scope) raw(c *call) C.kvsafe_scope {
 	if s.Group == "" {
 		return own
 	}
-	c.must(C.kvsafe_scope_create_shared(own, c.bytes(s.Group), C.size_t(len(s.Group)), &shared, c.err))
+	c.must(C.kvsafe_scope_create_shared(own, c.bytes(s.Group), C.size_t(len(s.Group)), &shared,
+		c.err))
 	c.afterwards(func() { C.kvsafe_scope_release(shared, nil) })
 	return shared
 }

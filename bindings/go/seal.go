@@ -23,7 +23,8 @@ func releaseSeal(id C.kvsafe_seal, err *C.kvsafe_error) C.kvsafe_code {
 func (l *Lease) Seal(region Region, stream Stream) (*Seal, error) {
 	op := newOperation(l.router)
 	h, err := open(releaseSeal, func(c *call, id *C.kvsafe_seal) C.kvsafe_code {
-		return C.kvsafe_go_seal_create(l.h.use(c), region.raw(), C.uintptr_t(stream), l.router.queue.id,
+		return C.kvsafe_go_seal_create(l.h.use(c), region.raw(), C.uintptr_t(stream),
+			l.router.queue.id,
 			l.router.route(c, op), id, c.err)
 	})
 	if err != nil {
@@ -41,16 +42,14 @@ func (s *Seal) Wait(ctx context.Context) error {
 
 // Manifest waits for the checksums, and gives what [ReceivePin.Verify] takes on the other side.
 // Keep the seal until the host's transport has stopped reading.
-func (s *Seal) Manifest(ctx context.Context) (manifest []byte, err error) {
+func (s *Seal) Manifest(ctx context.Context) ([]byte, error) {
 	if err := s.Wait(ctx); err != nil {
 		return nil, err
 	}
-	err = do(func(c *call) C.kvsafe_code {
-		return fill(&manifest, 4096, func(to *byte, room C.size_t, n *C.size_t) C.kvsafe_code {
-			return C.kvsafe_seal_get_manifest(s.h.use(c), unsafe.Pointer(to), room, n, c.err)
-		})
+	return readArray(4096, func(c *call, to output[byte]) C.kvsafe_code {
+		return C.kvsafe_seal_get_manifest(s.h.use(c), unsafe.Pointer(to.first), to.room, to.count,
+			c.err)
 	})
-	return manifest, err
 }
 
 // Close releases the seal. An offer that it was added to keeps it.

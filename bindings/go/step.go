@@ -82,7 +82,8 @@ func blameRows(err error, verdicts []Code) error {
 func (p *Pool) PinStep(rows []Row, tables []Tables, stream Stream) (*WritePin, error) {
 	verdicts := make([]Code, len(rows))
 	h, err := open(releasePin, func(c *call, id *C.kvsafe_pin) C.kvsafe_code {
-		return C.kvsafe_go_pin_step(p.h.use(c), rawRows(c, rows), count(rows), rawTables(c, tables, len(rows)),
+		return C.kvsafe_go_pin_step(p.h.use(c), rawRows(c, rows), count(rows),
+			rawTables(c, tables, len(rows)),
 			count(tables), C.uintptr_t(stream), (*C.kvsafe_code)(first(verdicts)), id, c.err)
 	})
 	if err != nil {

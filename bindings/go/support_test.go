@@ -86,7 +86,9 @@ func leaksNothing(t *testing.T) {
 	descriptors() // The runtime opens its poller on first use.
 	files, goroutines := descriptors(), waitingIn("kvsafe.invalid/kvsafe.")
 	t.Cleanup(func() {
-		eventually(t, "every goroutine ended", func() bool { return waitingIn("kvsafe.invalid/kvsafe.") <= goroutines })
+		eventually(t, "every goroutine ended", func() bool {
+			return waitingIn("kvsafe.invalid/kvsafe.") <= goroutines
+		})
 		eventually(t, "every descriptor was closed", func() bool { return descriptors() <= files })
 	})
 }

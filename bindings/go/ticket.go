@@ -14,27 +14,19 @@ type Ticket []byte
 // NewTicket makes a ticket. The two sides must meet within its lifetime, which is 30 seconds if
 // zero, and at most 10 minutes. A source refuses tickets that are older than itself.
 func NewTicket(lifetime time.Duration) (Ticket, error) {
-	return readTicket(func(c *call, to unsafe.Pointer, room C.size_t, n *C.size_t) C.kvsafe_code {
-		return C.kvsafe_ticket_create(milliseconds("lifetime", lifetime), to, room, n, c.err)
+	return readArray(C.KVSAFE_TICKET_SIZE, func(c *call, to output[byte]) C.kvsafe_code {
+		return C.kvsafe_ticket_create(milliseconds("lifetime", lifetime), unsafe.Pointer(to.first),
+			to.room, to.count, c.err)
 	})
 }
 
 // Derive gives a ticket of this one's family. So one ticket can name all of a request's transfers,
 // if both sides number them alike.
 func (t Ticket) Derive(index uint64) (Ticket, error) {
-	return readTicket(func(c *call, to unsafe.Pointer, room C.size_t, n *C.size_t) C.kvsafe_code {
-		return C.kvsafe_ticket_derive(t.raw(c), count(t), C.uint64_t(index), to, room, n, c.err)
+	return readArray(C.KVSAFE_TICKET_SIZE, func(c *call, to output[byte]) C.kvsafe_code {
+		return C.kvsafe_ticket_derive(t.raw(c), count(t), C.uint64_t(index),
+			unsafe.Pointer(to.first), to.room, to.count, c.err)
 	})
-}
-
-func readTicket(read func(*call, unsafe.Pointer, C.size_t, *C.size_t) C.kvsafe_code) (Ticket, error) {
-	var ticket []byte
-	err := do(func(c *call) C.kvsafe_code {
-		return fill(&ticket, C.KVSAFE_TICKET_SIZE, func(to *byte, room C.size_t, n *C.size_t) C.kvsafe_code {
-			return read(c, unsafe.Pointer(to), room, n)
-		})
-	})
-	return ticket, err
 }
 
 // raw copies it, since cgo refuses a void* into a struct that also holds pointers.
@@ -51,12 +43,10 @@ type Route struct {
 // Routes lists the transfers that bring each destination rank each of its shards of a group exactly
 // once, in an order that every release keeps.
 func Routes(shardCount, sourceRanks, destinationRanks int) (routes []Route, err error) {
-	var raw []C.kvsafe_route
-	err = do(func(c *call) C.kvsafe_code {
-		return fill(&raw, 8, func(to *C.kvsafe_route, room C.size_t, n *C.size_t) C.kvsafe_code {
-			return C.kvsafe_routes(u32("shardCount", shardCount), u32("sourceRanks", sourceRanks),
-				u32("destinationRanks", destinationRanks), to, room, C.sizeof_kvsafe_route, n, c.err)
-		})
+	raw, err := readArray(8, func(c *call, to output[C.kvsafe_route]) C.kvsafe_code {
+		return C.kvsafe_routes(u32("shardCount", shardCount), u32("sourceRanks", sourceRanks),
+			u32("destinationRanks", destinationRanks), to.first, to.room, C.sizeof_kvsafe_route,
+			to.count, c.err)
 	})
 	for _, route := range raw {
 		routes = append(routes, Route{

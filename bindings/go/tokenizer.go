@@ -32,24 +32,19 @@ const (
 )
 
 // Encode turns at most 64 MiB of UTF-8 into tokens.
-func (t *Tokenizer) Encode(text string, flags EncodeFlags) (tokens []uint32, err error) {
-	err = do(func(c *call) C.kvsafe_code {
-		id, raw := t.h.use(c), c.bytes(text)
-		// Few texts have more tokens than this, and those are encoded twice.
-		return fill(&tokens, len(text)/2+16, func(to *uint32, room C.size_t, n *C.size_t) C.kvsafe_code {
-			return C.kvsafe_tokenize(id, raw, C.size_t(len(text)), C.uint32_t(flags), (*C.uint32_t)(to), room, n, c.err)
-		})
+func (t *Tokenizer) Encode(text string, flags EncodeFlags) ([]uint32, error) {
+	// Few texts have more tokens than this, and those are encoded twice.
+	return readArray(len(text)/2+16, func(c *call, to output[uint32]) C.kvsafe_code {
+		return C.kvsafe_tokenize(t.h.use(c), c.bytes(text), C.size_t(len(text)), C.uint32_t(flags),
+			(*C.uint32_t)(to.first), to.room, to.count, c.err)
 	})
-	return tokens, err
 }
 
 // Decode turns tokens into valid UTF-8, exactly as a reply's would be.
 func (t *Tokenizer) Decode(tokens []uint32) (string, error) {
-	var text []C.char
-	err := do(func(c *call) C.kvsafe_code {
-		return fill(&text, 8*len(tokens), func(to *C.char, room C.size_t, n *C.size_t) C.kvsafe_code {
-			return C.kvsafe_detokenize(t.h.use(c), words(tokens), count(tokens), to, room, n, c.err)
-		})
+	text, err := readArray(8*len(tokens), func(c *call, to output[C.char]) C.kvsafe_code {
+		return C.kvsafe_detokenize(t.h.use(c), words(tokens), count(tokens), to.first, to.room,
+			to.count, c.err)
 	})
 	return string(asBytes(text)), err
 }

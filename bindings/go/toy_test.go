@@ -91,7 +91,9 @@ func toyNode(t *testing.T, config kvsafe.NodeConfig) *kvsafe.Node {
 }
 
 // toyPair gives the prefill node's number too.
-func toyPair(t *testing.T, prefillConfig kvsafe.NodeConfig) (decode, prefill *kvsafe.Node, number kvsafe.Prefill) {
+func toyPair(
+	t *testing.T, prefillConfig kvsafe.NodeConfig,
+) (decode, prefill *kvsafe.Node, number kvsafe.Prefill) {
 	key := newKey(t)
 	prefillConfig.Role = kvsafe.RolePrefill
 	prefillConfig.Network = kvsafe.Network{KeyFile: key, ListenAddress: "127.0.0.1:0"}

@@ -28,10 +28,13 @@ type Offer struct{ Transfer }
 
 // Offer offers a region of a lease under a ticket. It need not be written yet: only what
 // [Offer.AddSeal] adds can move.
-func (e *Endpoint) Offer(ctx context.Context, ticket Ticket, lease *Lease, region Region) (*Offer, error) {
-	t, err := e.start(ctx, func(c *call, options *C.kvsafe_transfer_options, key C.uint64_t, id *C.kvsafe_transfer) C.kvsafe_code {
+func (e *Endpoint) Offer(
+	ctx context.Context, ticket Ticket, lease *Lease, region Region,
+) (*Offer, error) {
+	t, err := e.start(ctx, func(c *call, s transferStart) C.kvsafe_code {
 		return C.kvsafe_transfer_offer(e.h.use(c), ticket.raw(c), count(ticket),
-			required("the lease", lease).h.use(c), region.raw(), options, e.router.queue.id, key, id, c.err)
+			required("the lease", lease).h.use(c), region.raw(), s.options, e.router.queue.id,
+			s.key, s.id, c.err)
 	})
 	if err != nil {
 		return nil, err
@@ -48,7 +51,9 @@ func (o *Offer) AddSeal(ctx context.Context, seal *Seal) error {
 	if err := seal.Wait(ctx); err != nil {
 		return err
 	}
-	return do(func(c *call) C.kvsafe_code { return C.kvsafe_transfer_add_seal(o.h.use(c), seal.h.use(c), c.err) })
+	return do(func(c *call) C.kvsafe_code {
+		return C.kvsafe_transfer_add_seal(o.h.use(c), seal.h.use(c), c.err)
+	})
 }
 
 // PullOptions says what to pull.
@@ -62,24 +67,35 @@ type PullOptions struct {
 
 // Pull pulls the offer at HOST:PORT into a lease. Its slots become readable, all at once, when the
 // pull has finished.
-func (e *Endpoint) Pull(ctx context.Context, address string, ticket Ticket, lease *Lease, options PullOptions) (*Transfer, error) {
-	return e.start(ctx, func(c *call, raw *C.kvsafe_transfer_options, key C.uint64_t, id *C.kvsafe_transfer) C.kvsafe_code {
+func (e *Endpoint) Pull(
+	ctx context.Context, address string, ticket Ticket, lease *Lease, options PullOptions,
+) (*Transfer, error) {
+	return e.start(ctx, func(c *call, s transferStart) C.kvsafe_code {
 		if options.Into != nil {
-			raw.into = options.Into.h.use(c)
+			s.options.into = options.Into.h.use(c)
 		}
-		return C.kvsafe_transfer_pull(e.h.use(c), c.string("address", address), ticket.raw(c), count(ticket),
-			required("the lease", lease).h.use(c), options.Region.raw(), raw, e.router.queue.id, key, id, c.err)
+		return C.kvsafe_transfer_pull(e.h.use(c), c.string("address", address), ticket.raw(c),
+			count(ticket),
+			required("the lease", lease).h.use(c), options.Region.raw(), s.options,
+			e.router.queue.id, s.key, s.id, c.err)
 	})
 }
 
-type transferStarter func(*call, *C.kvsafe_transfer_options, C.uint64_t, *C.kvsafe_transfer) C.kvsafe_code
+// transferStart is the arguments that an offer and a pull have in common.
+type transferStart struct {
+	options *C.kvsafe_transfer_options
+	key     C.uint64_t
+	id      *C.kvsafe_transfer
+}
 
-func (e *Endpoint) start(ctx context.Context, begin transferStarter) (*Transfer, error) {
+func (e *Endpoint) start(
+	ctx context.Context, begin func(*call, transferStart) C.kvsafe_code,
+) (*Transfer, error) {
 	op, timeout := newOperation(e.router), timeoutOf(ctx)
 	h, err := open(releaseTransfer, func(c *call, id *C.kvsafe_transfer) C.kvsafe_code {
 		checkContext(ctx)
 		options := setSize(&C.kvsafe_transfer_options{timeout_ms: C.uint64_t(timeout)})
-		return begin(c, options, e.router.route(c, op), id)
+		return begin(c, transferStart{options, e.router.route(c, op), id})
 	})
 	if err != nil {
 		return nil, err

@@ -36,7 +36,8 @@ func arrived(t *testing.T, pool *kvsafe.Pool, lease *kvsafe.Lease, firstHead int
 func TestPlanesMoveWhileLaterOnesAreComputed(t *testing.T) {
 	source, destination := newSides(t)
 	ticket, from, to := must(kvsafe.NewTicket(0)), claim(t, source.pool), claim(t, destination.pool)
-	pull := own(t, must(destination.Pull(background, source.Address(), ticket, to, kvsafe.PullOptions{})))
+	pull := own(t, must(destination.Pull(background, source.Address(), ticket, to,
+		kvsafe.PullOptions{})))
 	offer := own(t, must(source.Offer(background, ticket, from, kvsafe.Region{})))
 	pin := must(from.PinWrite(kvsafe.Region{}, 0))
 	eachHead(source.pool, from, 0, func(head []byte, value [4]byte) { copy(head, value[:]) })
@@ -65,7 +66,8 @@ func TestOneRankSendsToTwo(t *testing.T) {
 	family, from := must(kvsafe.NewTicket(time.Minute)), claimWritten(t, source.pool)
 	seal := own(t, must(from.Seal(kvsafe.Region{}, 0)))
 	routes := must(kvsafe.Routes(2, 1, 2))
-	equal(t, routes, []kvsafe.Route{{ShardCount: 1}, {DestinationRank: 1, FirstShard: 1, ShardCount: 1}})
+	equal(t, routes, []kvsafe.Route{{ShardCount: 1},
+		{DestinationRank: 1, FirstShard: 1, ShardCount: 1}})
 	for i, route := range routes {
 		config := poolConfig()
 		config.Layout.TensorRank, config.Layout.TensorRanks = route.DestinationRank, 2
@@ -73,11 +75,13 @@ func TestOneRankSendsToTwo(t *testing.T) {
 		destination := newSide(t, key, config)
 		ticket, to := must(family.Derive(uint64(i))), claim(t, destination.pool)
 		region := kvsafe.Region{FirstShard: route.FirstShard, ShardCount: route.ShardCount}
-		check(own(t, must(source.Offer(background, ticket, from, region))).AddSeal(background, seal))
+		check(own(t, must(source.Offer(background, ticket, from, region))).AddSeal(background,
+			seal))
 
 		pin := must(to.PinReceive(kvsafe.Region{}, 0))
 		options := kvsafe.PullOptions{Region: region, Into: pin}
-		must(own(t, must(destination.Pull(background, source.Address(), ticket, to, options))).Wait())
+		must(own(t, must(destination.Pull(background, source.Address(), ticket, to,
+			options))).Wait())
 		fails(t, to.Check(0, must(to.Pages(0)), 40), kvsafe.ErrOwnership)
 		check(pin.Commit())
 		arrived(t, destination.pool, to, route.FirstShard)
@@ -91,7 +95,8 @@ func TestAProbeMovesTheWholeContext(t *testing.T) {
 	to := own(t, must(destination.pool.ClaimProbe(kvsafe.ProbeOptions{})))
 	offer := own(t, must(source.Offer(background, ticket, from, kvsafe.Region{})))
 	check(offer.AddSeal(background, own(t, must(from.Seal(kvsafe.Region{}, 0)))))
-	pull := own(t, must(destination.Pull(background, source.Address(), ticket, to, kvsafe.PullOptions{})))
+	pull := own(t, must(destination.Pull(background, source.Address(), ticket, to,
+		kvsafe.PullOptions{})))
 	equal(t, must(pull.Wait()).KVBytesVerified, 64*2*2*4)
 }
 
@@ -102,7 +107,8 @@ func TestEachWayOfEndingReachesBothSides(t *testing.T) {
 		if way == "deadline" {
 			timeout, want = 300*time.Millisecond, context.DeadlineExceeded
 		}
-		ticket, from, to := must(kvsafe.NewTicket(0)), claim(t, source.pool), claim(t, destination.pool)
+		ticket, from, to := must(kvsafe.NewTicket(0)), claim(t, source.pool),
+			claim(t, destination.pool)
 		offer := own(t, must(source.Offer(background, ticket, from, kvsafe.Region{})))
 		pin := must(from.PinWrite(kvsafe.Region{PositionCount: 16}, 0))
 		check(pin.Commit())
@@ -110,7 +116,8 @@ func TestEachWayOfEndingReachesBothSides(t *testing.T) {
 		check(offer.AddSeal(background, seal))
 
 		ctx, cancel := context.WithTimeout(background, timeout)
-		pull := own(t, must(destination.Pull(ctx, source.Address(), ticket, to, kvsafe.PullOptions{})))
+		pull := own(t, must(destination.Pull(ctx, source.Address(), ticket, to,
+			kvsafe.PullOptions{})))
 		if way != "deadline" {
 			eventually(t, "the sides met", func() bool { return pull.Progress().Done > 0 })
 		}
@@ -137,12 +144,15 @@ func TestARefusalReachesTheOtherSide(t *testing.T) {
 		ticket  [64]byte
 	}{address: source.Address()}
 	ticket := kvsafe.Ticket(message.ticket[:copy(message.ticket[:], must(kvsafe.NewTicket(0)))])
-	pull := own(t, must(destination.Pull(background, message.address, ticket, claim(t, destination.pool), kvsafe.PullOptions{})))
+	pull := own(t, must(destination.Pull(background, message.address, ticket,
+		claim(t, destination.pool), kvsafe.PullOptions{})))
 	check(source.Refuse("", ticket, kvsafe.ErrContextExceeded, "too long for me"))
 	fails(t, errorOf(pull.Wait()), kvsafe.ErrContextExceeded, "too long for me")
 
-	fails(t, errorOf(source.Offer(background, ticket, nil, kvsafe.Region{})), kvsafe.ErrInvalidArgument, "nil")
-	offer := own(t, must(source.Offer(background, must(kvsafe.NewTicket(0)), claim(t, source.pool), kvsafe.Region{})))
+	fails(t, errorOf(source.Offer(background, ticket, nil, kvsafe.Region{})),
+		kvsafe.ErrInvalidArgument, "nil")
+	offer := own(t, must(source.Offer(background, must(kvsafe.NewTicket(0)), claim(t, source.pool),
+		kvsafe.Region{})))
 	check(source.Close())
 	fails(t, errorOf(offer.Wait()), kvsafe.ErrShuttingDown)
 }

@@ -22,7 +22,8 @@ func main() {
 		args = args[1:]
 	}
 	if len(args) != 2 && len(args) != 4 {
-		fmt.Fprintf(os.Stderr, "usage: %s [--ids] MODEL_FOLDER PROMPT [HOST:PORT KEY_FILE]\n", os.Args[0])
+		fmt.Fprintf(os.Stderr, "usage: %s [--ids] MODEL_FOLDER PROMPT [HOST:PORT KEY_FILE]\n",
+			os.Args[0])
 		os.Exit(2)
 	}
 	outcome, err := generate(args, printIDs)

@@ -85,7 +85,8 @@ func main() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	ticket := must(kvsafe.NewTicket(0))
-	pull := must(destination.endpoint.Pull(ctx, source.endpoint.Address(), ticket, destination.lease,
+	pull := must(destination.endpoint.Pull(ctx, source.endpoint.Address(), ticket,
+		destination.lease,
 		kvsafe.PullOptions{}))
 	defer pull.Close()
 

@@ -1,7 +1,8 @@
 // Bench measures the time that the binding adds to each token.
 //
-// A runner in C that computes nothing feeds the same streams to a loop in plain C and to the Go API,
-// in alternating runs. It prints a line of JSON for each row, with each run's nanoseconds per token.
+// A runner in C that computes nothing feeds the same streams to a loop in plain C and to the Go
+// API, in alternating runs. It prints a line of JSON for each row, with each run's nanoseconds per
+// token.
 //
 // The node's own threads set the pace, and could hide the reader's work. So the "CPU" rows count
 // the time of every thread in the process, and the "backlog" row reads tokens that were all made
