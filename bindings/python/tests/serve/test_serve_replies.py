@@ -98,6 +98,14 @@ def test_a_completion_streams_no_usage_unless_asked(rig):
     ]
 
 
+def test_a_proxy_that_speaks_http_1_0_gets_a_stream_without_chunks(rig):
+    body = b'{"prompt": "x", "max_tokens": 3, "stream": true}'
+    wire = rig.connect()
+    wire.socket.sendall(wire.head(f"Content-Length: {len(body)}").replace(b"1.1", b"1.0") + body)
+    *events, rest = wire.read_to_end().partition(b"\r\n\r\n")[2].split(b"\n\n")
+    assert ([event[:6] for event in events], rest) == ([b"data: "] * 5, b"")
+
+
 def test_running_counts_come_with_each_chunk_if_asked(rig):
     options = {"include_usage": True, "continuous_usage_stats": True}
     chunks = rig.chat(max_tokens=3, stream=True, stream_options=options)

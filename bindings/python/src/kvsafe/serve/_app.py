@@ -35,6 +35,9 @@ _log = logging.getLogger("kvsafe.serve")
 # A tenant's requests in flight may together hold this many bodies of the largest size.
 TENANT_BODIES = 32
 
+# In a request's state: its connection's shortcut for `send`, which may decline.
+WRITE_NOW = "write_now"
+
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-store"),
@@ -155,6 +158,7 @@ class _Exchange(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
+        self._write_now: Callable[[bytes], bool] = scope["state"][WRITE_NOW]
         start_s, result = time.monotonic(), "disconnected"
         try:
             self._tenant = self._service.tenant_of(self._request)
@@ -214,11 +218,12 @@ class _Exchange(Response):
         self._is_streaming = True
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         choices, self._usage = await generation.finish(self._write)
-        await self._write(order.format.closing(choices, self._usage), is_last=True)
+        closing = order.format.closing(choices, self._usage).encode()
+        await self._send({"type": "http.response.body", "body": closing})
 
-    def _write(self, events: str, is_last: bool = False) -> Awaitable[None]:
-        body = events.encode()
-        return self._send({"type": "http.response.body", "body": body, "more_body": not is_last})
+    async def _write(self, events: str) -> None:
+        if not self._write_now(body := events.encode()):
+            await self._send({"type": "http.response.body", "body": body, "more_body": True})
 
     def _work(self, function: Callable[..., _T], *arguments: object) -> Awaitable[_T]:
         return self._service.workers.run(self._tenant, function, *arguments)

@@ -12,7 +12,7 @@ import h11
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from kvsafe.serve._app import Limits, Service
+from kvsafe.serve._app import WRITE_NOW, Limits, Service
 from kvsafe.serve._errors import SetupError
 
 _MAX_HEADER_BYTES = 16 << 10
@@ -46,6 +46,7 @@ class _Connection(H11Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.app_state = {WRITE_NOW: self._write_now}
         if len(self.connections) > self.limits.connections:
             self.connections.discard(self)
             transport.abort()
@@ -60,6 +61,15 @@ class _Connection(H11Protocol):
         else:
             super().data_received(data)
 
+    def _write_now(self, body: bytes) -> bool:
+        """Sends part of a streamed body, if it need not wait. This is done for every token, and
+        h11, which keeps no count of chunks, would take longer over it than the kernel does."""
+        is_chunked = self.conn.their_http_version == b"1.1"
+        if self.flow.write_paused or self.transport.is_closing() or not is_chunked:
+            return False
+        self.transport.write(b"%x\r\n%b\r\n" % (len(body), body))
+        return True
+
     def on_response_complete(self) -> None:
         self._wait_for_client()
         super().on_response_complete()
@@ -70,6 +80,7 @@ class _Connection(H11Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_waiting()
+        self.app_state = {}  # It refers to this.
         super().connection_lost(exc)
 
 
