@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sort"
 	"strings"
 	"testing"
 	"time"
@@ -89,13 +90,17 @@ func TestAttachGivesItsOwnError(t *testing.T) {
 		"no room")
 }
 
-func TestAVerdictFailsOneRequestAlone(t *testing.T) {
+func TestARunnerCanFailOneRequestAlone(t *testing.T) {
 	gate := make(chan struct{})
 	node := toyNode(t, kvsafe.NodeConfig{Runner: toyWith(func(step []kvsafe.Sequence) error {
 		<-gate
-		for i := range step {
-			if step[i].FirstPosition == 50 {
-				step[i].Verdict = kvsafe.ErrOwnership
+		// A runner may put its batch in any order.
+		sort.Slice(step, func(i, j int) bool {
+			return step[i].FirstPosition > step[j].FirstPosition
+		})
+		for _, sequence := range step {
+			if sequence.FirstPosition == 50 {
+				sequence.Fail(kvsafe.ErrOwnership)
 			}
 		}
 		return nil

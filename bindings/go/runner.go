@@ -52,7 +52,22 @@ type Sequence struct {
 	FirstPosition int
 	PageTables    [][]uint32
 	Logits        []float32 // Receives the last token's logits. Nil if they are not wanted.
-	Verdict       Code      // Set it to fail this request alone.
+
+	verdict *C.kvsafe_code
+}
+
+// Fail fails this request alone, with one of the Err codes.
+func (s Sequence) Fail(reason Code) {
+	if s.verdict != nil { // A runner's own tests may make a Sequence.
+		*s.verdict = C.kvsafe_code(failureOr(reason, ErrRunner))
+	}
+}
+
+func failureOr(code, fallback Code) Code {
+	if code < ErrInvalidArgument {
+		return fallback
+	}
+	return code
 }
 
 // hostedRunner adapts a Runner to the library's table of functions.
@@ -108,14 +123,14 @@ func (r *hostedRunner) attach(raw *C.kvsafe_runner_setup, report *C.kvsafe_error
 
 func (r *hostedRunner) submit(step *C.kvsafe_step) {
 	r.sequences, r.tables = r.sequences[:0], r.tables[:0]
-	for i := 0; i < int(step.sequence_count); i++ {
-		r.add(elementAt(step.sequences, i, step.sequence_stride))
-	}
-	code, message := guard("Runner.Run", func() error { return r.Run(r.sequences) })
 	verdicts := unsafe.Slice(step.verdicts, step.sequence_count)
 	for i := range verdicts {
-		verdicts[i] = C.kvsafe_code(r.sequences[i].Verdict)
-		r.sequences[i] = Sequence{} // What it points to is about to be freed.
+		r.add(elementAt(step.sequences, i, step.sequence_stride), &verdicts[i])
+	}
+	code, message := guard("Runner.Run", func() error { return r.Run(r.sequences) })
+	// The collector must not find pointers to what is about to be freed.
+	for i := range r.sequences {
+		r.sequences[i] = Sequence{}
 	}
 	for i := range r.tables {
 		r.tables[i] = nil
@@ -129,7 +144,7 @@ func (r *hostedRunner) submit(step *C.kvsafe_step) {
 	})
 }
 
-func (r *hostedRunner) add(raw *C.kvsafe_sequence) {
+func (r *hostedRunner) add(raw *C.kvsafe_sequence, verdict *C.kvsafe_code) {
 	for _, table := range unsafe.Slice(raw.page_tables, r.groupCount) {
 		r.tables = append(r.tables, unsafe.Slice((*uint32)(table), raw.page_count))
 	}
@@ -137,6 +152,7 @@ func (r *hostedRunner) add(raw *C.kvsafe_sequence) {
 		Tokens:        unsafe.Slice((*uint32)(raw.tokens), raw.token_count),
 		FirstPosition: int(raw.first_position),
 		PageTables:    r.tables[len(r.tables)-r.groupCount : len(r.tables) : len(r.tables)],
+		verdict:       verdict,
 	}
 	if raw.logits != nil {
 		sequence.Logits = unsafe.Slice((*float32)(raw.logits), r.VocabSize)
@@ -151,9 +167,8 @@ func guard(name string, run func() error) (code Code, message string) {
 		if err == nil {
 			return
 		}
-		if !errors.As(err, &code) || code < ErrInvalidArgument {
-			code = ErrRunner
-		}
+		errors.As(err, &code)
+		code = failureOr(code, ErrRunner)
 		if message = err.Error(); message == "" {
 			message = name + " failed"
 		}

@@ -75,8 +75,7 @@ func (e *Endpoint) Pull(
 			s.options.into = options.Into.h.use(c)
 		}
 		return C.kvsafe_transfer_pull(e.h.use(c), c.string("address", address), ticket.raw(c),
-			count(ticket),
-			required("the lease", lease).h.use(c), options.Region.raw(), s.options,
+			count(ticket), required("the lease", lease).h.use(c), options.Region.raw(), s.options,
 			e.router.queue.id, s.key, s.id, c.err)
 	})
 }
