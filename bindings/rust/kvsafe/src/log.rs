@@ -1,5 +1,8 @@
 //! A host's log sink.
 
+// Clippy 1.63 mistakes a `const` thread-local for one.
+#![allow(clippy::declare_interior_mutable_const)]
+
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::os::raw::{c_char, c_void};

@@ -23,7 +23,7 @@ impl Waiter {
     pub(crate) fn wake(self) {
         match self {
             // One executor's fault must not stop the events of every other operation.
-            Self::Task(waker) => drop(ffi::contain_panic(|| waker.wake())),
+            Self::Task(waker) => ffi::contain_panic(|| waker.wake()).unwrap_or(()),
             Self::Thread(thread) => thread.unpark(),
         }
     }
