@@ -42,6 +42,29 @@ class Mailbox:
         """
 
 
+class Bell:
+    """Wakes one task, from any thread."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._thread = threading.get_ident()
+        self._rung: asyncio.Future[None] = loop.create_future()
+
+    def ring(self) -> None:
+        try:
+            if threading.get_ident() != self._thread:
+                self._loop.call_soon_threadsafe(self.ring)
+            elif not self._rung.done():
+                self._rung.set_result(None)
+        except RuntimeError:
+            pass  # The loop was closed under its task.
+
+    async def until(self, ready: Callable[[], bool]) -> None:
+        while not ready():
+            await self._rung
+            self._rung = self._loop.create_future()
+
+
 class Queue(Handle):
     """It lasts while any pool, node or operation refers to it."""
 
@@ -157,21 +180,17 @@ class Queue(Handle):
 
     async def wait_async(self, mailbox: Mailbox, ready: Callable[[], bool]) -> None:
         """As `wait`, on the running event loop."""
-        if ready():
-            return
-        loop, thread, bell = asyncio.get_running_loop(), threading.get_ident(), asyncio.Event()
+        if not ready():
+            with self.bell(mailbox) as bell:
+                await bell.until(ready)
 
-        def ring() -> None:
-            with suppress(RuntimeError):  # The loop was closed under its task.
-                if threading.get_ident() == thread:
-                    bell.set()
-                else:
-                    loop.call_soon_threadsafe(bell.set)
-
-        with self._watched_by(loop), self._waking(mailbox, ring):
-            while not ready():
-                await bell.wait()
-                bell.clear()
+    @contextmanager
+    def bell(self, mailbox: Mailbox) -> Iterator[Bell]:
+        """Has the running event loop deliver events. One bell serves all of a stream's waits."""
+        loop = asyncio.get_running_loop()
+        bell = Bell(loop)
+        with self._watched_by(loop), self._waking(mailbox, bell.ring):
+            yield bell
 
     @contextmanager
     def _watched_by(self, loop: asyncio.AbstractEventLoop) -> Iterator[None]:

@@ -210,9 +210,9 @@ class Request(Handle, Operation):
                     yield token
 
     async def __aiter__(self) -> AsyncIterator[Token]:
-        with self._cancelled_if_abandoned():
+        with self._cancelled_if_abandoned(), self._queue.bell(self._reply) as bell:
             while not self._is_spent():
-                await self._queue.wait_async(self._reply, self._has_next)
+                await bell.until(self._has_next)
                 if (token := self._next()) is not None:
                     yield token
 
