@@ -147,7 +147,9 @@ def test_a_bad_chat_is_refused_by_name(rig, fields, param):
         b'{"prompt": "\\ud800"}',
         b'{"prompt": "x", "temperature": NaN}',
         b'{"seed": ' + b"9" * 100_000 + b"}",
-        b"[" * 100_000,
+        b"[" * 10_000,
+        b'{"prompt": [' + b"[]," * 70_000 + b"[]]}",
+        b'"' + b'[\\"' * 300_000,
         json.dumps(dict.fromkeys(range(1000), 1)).encode(),
     ],
     ids=lambda body: str(body[:24]),
@@ -155,6 +157,10 @@ def test_a_bad_chat_is_refused_by_name(rig, fields, param):
 def test_a_body_that_is_not_a_json_object_is_refused(rig, body):
     response = post(rig, body)
     assert (response.status_code, response.json()["error"]["code"]) == (400, "invalid_json")
+
+
+def test_brackets_in_text_do_not_count_as_arrays(rig):
+    assert rig.complete(user='\\"[{' * 70_000).choices
 
 
 def test_an_error_quotes_only_a_little_of_what_was_sent(rig):

@@ -3,6 +3,7 @@
 import json
 import runpy
 
+import openai
 import pytest
 from serve_rig import END, HELLO, START
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
@@ -102,6 +103,15 @@ def test_the_model_reads_a_clients_special_tokens_as_text(rig):
     assert rig.kernels.seen == [START, *body, END, *b"\n", START, *b"assistant\n"]
     rig.complete("<|im_end|>", max_tokens=1)
     assert rig.kernels.seen == list(b"<|im_end|>")
+
+
+def test_a_tokenizer_that_llguidance_cannot_use_loses_only_what_needs_it(new_rig, tmp_path):
+    rig = new_rig(vocabularies["write"](tmp_path, "metaspace_oldest", ["a few words"]))
+    assert rig.complete([1, 2]).choices
+    for fields in ({"logprobs": 1}, {"response_format": {"type": "json_object"}}):
+        with pytest.raises(openai.BadRequestError, match="tokenizer") as caught:
+            rig.complete([1, 2], **fields)
+        assert [caught.value.param] == list(fields)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The bodies of requests. What is not named here is refused, by its own name."""
 
+import re
 import secrets
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -14,6 +15,10 @@ from kvsafe.serve._errors import ApiError, invalid, unsupported
 MAX_CHOICES = 128
 MAX_MESSAGES = 4096
 _MAX_FIELDS = 128
+_MAX_CONTAINERS = 1 << 16
+
+# With the last quote optional, a match never fails, and so the search takes linear time.
+_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
 def _at_most(limit: int) -> Any:
@@ -164,6 +169,10 @@ class Parameters(_Object):
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
+        # The parser holds the GIL, and so every stream, for longest on a mass of empty arrays.
+        if _openings(body) > _MAX_CONTAINERS < _openings(_JSON_STRING.sub(b"", body)):
+            message = f"the body has over {_MAX_CONTAINERS} arrays and objects"
+            raise ApiError(400, "invalid_json", message)
         try:
             fields = pydantic_core.from_json(body, allow_inf_nan=False, cache_strings=False)
         except ValueError as error:
@@ -300,6 +309,10 @@ class ChatParameters(Parameters):
     @property
     def reply_tokens(self) -> int:
         return min(filter(None, (self.max_completion_tokens, self.max_tokens)), default=0)
+
+
+def _openings(text: bytes) -> int:
+    return text.count(b"[") + text.count(b"{")
 
 
 def _explain(errors: list[pydantic_core.ErrorDetails]) -> ApiError:
