@@ -56,18 +56,14 @@ def receive_probe(
     except Error as error:
         refuse_to_receive(endpoint, ticket, sources, error.code, error.message)
         raise
-    groups = {at: it for at, it in enumerate(pool.layout.groups) if pool.layout.planes_of(at)}
-    with lease:
-        for index, group in groups.items():
-            # As for a request, ask only for the window. A smaller source holds no more.
-            if 0 < group.window_tokens <= lease.prompt_tokens:
-                first_read = lease.prompt_tokens + 1 - group.window_tokens
-                lease.trim_pages(first_read // group.page_tokens, group=index)
-        with Receiver(
+    with (
+        lease,
+        Receiver(
             endpoint, lease, ticket, sources, timeout_ms=timeout_ms, stream=stream
-        ) as receiver:
-            outcome = receiver.result()
-            receiver.commit()
-        for index in groups:
-            lease.check(lease.pages(index), lease.prompt_tokens, group=index)
+        ) as receiver,
+    ):
+        outcome = receiver.result()
+        receiver.commit()
+        for group in filter(pool.layout.planes_of, range(len(pool.layout.groups))):
+            lease.check(lease.pages(group), lease.prompt_tokens, group=group)
         return outcome
