@@ -197,6 +197,17 @@ func TestCloseIsSafeTwiceAndBesideOtherCalls(t *testing.T) {
 	fails(t, errorOf(node.Stats()), kvsafe.ErrInvalidHandle)
 }
 
+func TestAClosedRequestEndsThoughNobodyWaitsForAny(t *testing.T) {
+	node := toyNode(t, kvsafe.NodeConfig{})
+	ctx, cancel := context.WithCancel(background)
+	defer cancel()
+	watchers := func() int { return waitingIn("kvsafe.invalid/kvsafe.(*operation).cancelWith") }
+	request := must(node.Submit(ctx, []uint32{1}, stalled))
+	eventually(t, "its context was watched", func() bool { return watchers() == 1 })
+	check(request.Close())
+	eventually(t, "its end was taken from the queue", func() bool { return watchers() == 0 })
+}
+
 func collects(t *testing.T, what string, holds func() bool) {
 	t.Helper()
 	eventually(t, what, func() bool {
