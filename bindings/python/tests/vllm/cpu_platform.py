@@ -1,0 +1,35 @@
+"""Lets vLLM's CUDA wheel serve on a CPU, with the kernels that the suite has compiled.
+
+Triton's interpreter runs the rest, so the GPU's own model runner and attention can be tested too.
+"""
+
+import os
+
+import torch
+from vllm.platforms.cpu import CpuPlatform
+from vllm.v1.attention.backends.registry import AttentionBackendEnum
+
+
+class WheelOnCpu(CpuPlatform):
+    @classmethod
+    def import_kernels(cls):
+        torch.ops.load_library(os.environ["KVSAFE_VLLM_KERNELS"])
+
+    @classmethod
+    def uses_standalone_cpu_model_runner(cls):
+        """The runner that vLLM uses on Arm needs no Triton, so it is far the faster here."""
+        return "KVSAFE_VLLM_GPU_RUNNER" not in os.environ
+
+    @classmethod
+    def get_attn_backend_cls(cls, selected_backend, *arguments, **keywords):
+        if selected_backend is AttentionBackendEnum.TRITON_ATTN:
+            torch.cuda.get_device_capability = lambda device: (9, 0)
+            return selected_backend.get_path()
+        return super().get_attn_backend_cls(selected_backend, *arguments, **keywords)
+
+    @classmethod
+    def check_and_update_config(cls, vllm_config):
+        # vLLM turns asynchronous scheduling off on a CPU, but a GPU has it by default.
+        scheduling = vllm_config.scheduler_config.async_scheduling
+        super().check_and_update_config(vllm_config)
+        vllm_config.scheduler_config.async_scheduling = scheduling
