@@ -1,4 +1,4 @@
-foreach(example generate move_pages)
+foreach(example generate guard_engine move_pages)
   add_executable(${example} ${example}.c)
   target_link_libraries(${example} PRIVATE kvsafe)
   set_target_properties(${example} PROPERTIES

@@ -94,9 +94,9 @@ kvsafe_code kvsafe_lease_claim_probe(kvsafe_pool pool, uint64_t token_count, uin
     KVSAFE_TRY(check_flags(flags, KVSAFE_PROBE_FILL));
     KVSAFE_ASSIGN(const Stream writer, found->memory().accept_stream(stream));
     return publish_value(lease, [&]() -> Result<Lease> {
-      KVSAFE_ASSIGN(
-          Lease probe,
-          Probe::claim(*found, or_default(token_count, found->limits().context_tokens())));
+      KVSAFE_ASSIGN(Lease probe,
+                    Probe::claim(*found, or_default(token_count, found->limits().context_tokens()),
+                                 flags != 0));
       if (flags != 0) KVSAFE_TRY(Probe::fill(probe, writer));
       return probe;
     });

@@ -57,11 +57,15 @@ Result<Bpe> Bpe::parse(const Json& model, const Vocabulary& vocabulary, Alphabet
   return bpe;
 }
 
+std::optional<std::string> Bpe::text_of(std::string_view spelling) const {
+  return alphabet_ == Alphabet::kBytes ? bytes_spelled_by(spelling) : std::string(spelling);
+}
+
 // Finds the tokens that a word starts out as.
 Status Bpe::parse_alphabet(const Json& model, const Vocabulary& vocabulary) {
   KVSAFE_ASSIGN(const bool ignore_merges, model["ignore_merges"].flag(false));
   for (const auto& [spelling, token] : vocabulary) {
-    auto text = alphabet_ == Alphabet::kBytes ? bytes_spelled_by(spelling) : std::string(spelling);
+    auto text = text_of(spelling);
     if (!text || text->empty()) continue;
     if (alphabet_ == Alphabet::kBytes) {
       if (text->size() == 1) byte_tokens_[static_cast<uint8_t>(text->front())] = token;
@@ -124,6 +128,34 @@ void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<Token>& ou
     merge(scratch);
     for (uint32_t at = 0; at != kNoSymbol; at = scratch.symbols[at].next) {
       out.push_back(scratch.symbols[at].token);
+    }
+  }
+}
+
+// The unknown token is what it is meant to be wherever it comes.
+void Bpe::note_special(const std::unordered_set<Token>& special, const Vocabulary& vocabulary) {
+  std::vector<Scratch::Symbol> symbols;
+  for (const auto& [spelling, token] : vocabulary) {
+    if (!special.contains(token) || token == unknown_) continue;
+    spell(text_of(spelling).value_or(""), symbols);
+    std::vector<Token>& letters = special_letters_[token];
+    for (const Scratch::Symbol& symbol : symbols) {
+      if (!special.contains(symbol.token)) letters.push_back(symbol.token);
+    }
+  }
+}
+
+void Bpe::spell_out_special(std::vector<Token>& tokens, size_t first) const {
+  const auto is_special = [&](Token token) { return special_letters_.contains(token); };
+  const auto from = std::ranges::find_if(tokens.begin() + static_cast<ptrdiff_t>(first),
+                                         tokens.end(), is_special);
+  const std::vector<Token> rest(from, tokens.end());
+  tokens.erase(from, tokens.end());
+  for (const Token token : rest) {
+    if (is_special(token)) {
+      std::ranges::copy(special_letters_.at(token), std::back_inserter(tokens));
+    } else {
+      tokens.push_back(token);
     }
   }
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "base/result.h"
@@ -36,7 +37,13 @@ class Bpe {
   // Appends the tokens of a word of less than 2 GiB, in O(n log n) time.
   void encode(std::string_view word, Scratch& scratch, std::vector<Token>& out) const;
 
+  // A word can spell a special token, and merges can build one. Once it knows of them, it can put
+  // their letters in their place, in `tokens` from `first` on.
+  void note_special(const std::unordered_set<Token>& special, const Vocabulary& vocabulary);
+  void spell_out_special(std::vector<Token>& tokens, size_t first) const;
+
  private:
+  std::optional<std::string> text_of(std::string_view spelling) const;
   Status parse_alphabet(const Json& model, const Vocabulary& vocabulary);
   Status parse_merges(const Json& merges, const Vocabulary& vocabulary);
   size_t first_part_bytes(std::string_view word) const;
@@ -56,6 +63,7 @@ class Bpe {
   std::vector<Token> merged_;                           // By rank.
   std::unordered_map<std::string, Token> whole_words_;  // Empty without ignore_merges.
   size_t longest_whole_word_ = 0;
+  std::unordered_map<Token, std::vector<Token>> special_letters_;
 };
 
 }  // namespace kvsafe

@@ -164,6 +164,11 @@ Result<std::shared_ptr<const Tokenizer>> Tokenizer::open(const std::string& fold
   KVSAFE_ASSIGN(const auto added,
                 parse_added_tokens(file["added_tokens"], config["added_tokens_decoder"], vocabulary,
                                    stages->normalizer));
+  std::unordered_set<Token> special;
+  for (const AddedToken& token : added) {
+    if (token.special) special.insert(token.id);
+  }
+  stages->bpe.note_special(special, vocabulary);
   stages->raw_tokens = finder_of(added, false);
   stages->normalized_tokens = finder_of(added, true);
   stages->bytes = decoding_table(decoder, vocabulary, added);
@@ -184,7 +189,9 @@ Result<std::vector<Token>> Tokenizer::encode(std::string_view text, Options opti
   std::vector<Token> tokens;
   Bpe::Scratch scratch;
   const TextSink encode_word = [&](std::string_view word) {
+    const size_t first = tokens.size();
     stages.bpe.encode(word, scratch, tokens);
+    if (!options.match_special) stages.bpe.spell_out_special(tokens, first);
   };
   const char* prompt_start = nullptr;  // In the normalized text, if the prompt starts there.
   const TextSink encode_plain = [&](std::string_view plain) {

@@ -6,6 +6,19 @@
 #include "pool/pool.h"
 
 namespace kvsafe {
+namespace {
+
+Status check_clear_of(std::span<const Region> held, const Region& region) {
+  for (const Region& other : held) {
+    if (other.overlaps(region)) {
+      return fail(Code::kInvalidState, "{} are still held by a write pin or a seal",
+                  describe(other));
+    }
+  }
+  return {};
+}
+
+}  // namespace
 
 Holding::Holding(std::shared_ptr<Pool> pool, std::shared_ptr<const Prompt> prompt)
     : pool_(std::move(pool)),
@@ -323,7 +336,8 @@ Status Holding::check_writable(const Region& region, uint64_t first_end) const {
     return fail(Code::kInvalidState, "{} neither start a page nor follow a written slot",
                 describe(region));
   }
-  KVSAFE_TRY(check_unreserved(region));
+  KVSAFE_TRY(check_clear_of(reserved_, region));
+  KVSAFE_TRY(check_clear_of(sealed_tails_, region));
   if (continued.empty()) return {};
   if (group.is_state && continued_.overlaps(region)) {
     return fail(Code::kInvalidState, "{} follow an abandoned write, so their state is lost",
@@ -373,8 +387,8 @@ Result<Region> Holding::reserve_for_sealing(const Region& region) {
     return fail(Code::kInvalidState, "cannot seal {}: the state has taken in more",
                 describe(region));
   }
-  KVSAFE_TRY(check_unreserved(tail));
-  reserved_.push_back(tail);
+  KVSAFE_TRY(check_clear_of(reserved_, tail));
+  sealed_tails_.push_back(tail);
   return tail;
 }
 
@@ -398,6 +412,8 @@ Status Holding::check_adopted_are_written(const Region& region) const {
 void Holding::unreserve(const Region& region) noexcept {
   const std::lock_guard lock(ledger_.mutex);
   std::erase(reserved_, region);
+  const auto tail = std::ranges::find(sealed_tails_, region);
+  if (tail != sealed_tails_.end()) sealed_tails_.erase(tail);
 }
 
 void Holding::mark_written(const Region& region) {
@@ -497,20 +513,7 @@ Status Holding::check_bounds(const Region& region) const {
 
 Status Holding::check_no_open_use(const Region& region) const {
   for (const auto& [id, use] : uses_) {
-    if (use.is_open && use.region.overlaps(region)) {
-      return fail(Code::kInvalidState, "{} are still held by a write pin or a seal",
-                  describe(use.region));
-    }
-  }
-  return {};
-}
-
-Status Holding::check_unreserved(const Region& region) const {
-  for (const Region& other : reserved_) {
-    if (other.overlaps(region)) {
-      return fail(Code::kInvalidState, "{} are still held by a write pin or a seal",
-                  describe(other));
-    }
+    if (use.is_open) KVSAFE_TRY(check_clear_of({&use.region, 1}, region));
   }
   return {};
 }

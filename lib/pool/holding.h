@@ -107,7 +107,6 @@ class Holding : public std::enable_shared_from_this<Holding> {
 
   // These need the ledger's lock.
   Status check_bounds(const Region& region) const;
-  Status check_unreserved(const Region& region) const;
   Status check_no_open_use(const Region& region) const;
   Status check_adopted_are_written(const Region& region) const;
   Status check_can_truncate(const PageTable& table, uint64_t position_count) const;
@@ -136,7 +135,8 @@ class Holding : public std::enable_shared_from_this<Holding> {
   std::vector<Token> reply_;
   Coverage written_;
   Coverage continued_;  // How far writes that began inside a page have ever reached in it.
-  std::vector<Region> reserved_;
+  std::vector<Region> reserved_;      // For writers.
+  std::vector<Region> sealed_tails_;  // Of opaque pages. Several seals may have the same one.
   std::byte blank_{0};
   bool ended_ = false;
 };

@@ -40,7 +40,7 @@ Result<Layout> Layout::parse(const kvsafe_layout* from, uint64_t pool_tokens) {
                 read_structs(given.planes, given.plane_count, given.plane_stride, "plane"));
   Layout layout;
   layout.is_overlaid_ = (given.flags & KVSAFE_LAYOUT_OVERLAID) != 0;
-  layout.is_plain_ = given.group_count == 0 && given.tensor_ranks == 0 && given.flags == 0;
+  layout.is_plain_ = given.group_count == 0 && given.tensor_ranks <= 1 && given.flags == 0;
   KVSAFE_TRY(layout.add_groups(given, planes, pool_tokens));
   for (size_t index = 0; index < planes.size(); ++index) {
     const Status added = layout.add_plane(planes[index]);

@@ -14,7 +14,7 @@ std::byte pattern_for(uint64_t number) { return static_cast<std::byte>(1 + numbe
 
 }  // namespace
 
-Result<Lease> Probe::claim(Pool& pool, uint64_t token_count) {
+Result<Lease> Probe::claim(Pool& pool, uint64_t token_count, bool is_source) {
   KVSAFE_TRY(pool.limits().check_length("probe", token_count));
   Prompt prompt{.scope = {.salt = "preflight"}, .tokens = std::vector<Token>(token_count)};
   std::iota(prompt.tokens.begin(), prompt.tokens.end(), 0);
@@ -25,11 +25,12 @@ Result<Lease> Probe::claim(Pool& pool, uint64_t token_count) {
   const std::vector<Group>& groups = pool.layout().groups();
   uint64_t window_count = std::ranges::count_if(groups, &Group::window_tokens);
   for (size_t group = 0; group < groups.size(); ++group) {
-    if (groups[group].window_tokens == 0) KVSAFE_TRY(pick_pages(lease, group, 1));
+    if (groups[group].window_tokens == 0) KVSAFE_TRY(pick_pages(lease, group, 0));
   }
   for (size_t group = 0; group < groups.size(); ++group) {
     if (groups[group].window_tokens == 0) continue;
-    KVSAFE_TRY(pick_pages(lease, group, pool.layout().is_overlaid() ? window_count-- : 1));
+    const uint64_t rival_count = pool.layout().is_overlaid() ? window_count-- : 1;
+    KVSAFE_TRY(pick_pages(lease, group, is_source ? rival_count : 0));
   }
   return lease;
 }
@@ -39,12 +40,13 @@ Status Probe::pick_pages(Lease& lease, size_t group, uint64_t rival_count) {
   const uint64_t token_count = lease.prompt().tokens.size();
   const uint64_t all = paging.pages_for(token_count);
   const uint64_t least = all - std::min(all, paging.first_page_read_by(token_count));
-  std::vector<uint32_t> pages = lease.pool().find_free_pages(group, all * rival_count);
+  std::vector<uint32_t> pages =
+      lease.pool().find_free_pages(group, std::max(least, all * rival_count));
   if (pages.size() < least) {
     return fail(Code::kPoolFull, "the probe needs {} pages of group {}, but {} are free", least,
                 group, pages.size());
   }
-  pages.resize(std::max(least, pages.size() / rival_count));
+  if (rival_count != 0) pages.resize(std::max(least, pages.size() / rival_count));
   pages.insert(pages.begin(), all - pages.size(), KVSAFE_NO_PAGE);
   return Picker::of(lease)->add(group, pages, Lease::Writer::kTransfer, nullptr);
 }

@@ -8,7 +8,8 @@ add_test(NAME abi.exports COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DREADELF=${
   -P ${CMAKE_CURRENT_SOURCE_DIR}/check_exports.cmake)
 
 set(scratch ${CMAKE_CURRENT_BINARY_DIR})
-add_test(NAME abi.example COMMAND move_pages)
+add_test(NAME abi.guard_engine COMMAND guard_engine)
+add_test(NAME abi.move_pages COMMAND move_pages)
 
 # ThreadSanitizer starts a thread of its own, which this test would count as one that we left.
 if(NOT KVSAFE_SANITIZE MATCHES "thread")

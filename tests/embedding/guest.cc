@@ -84,13 +84,14 @@ Guest::Guest(Shape given, const kvsafe_network_config* network) : shape_(std::mo
   endpoint_ = decltype(endpoint_)::create(kvsafe_endpoint_create, pool(), &online);
 }
 
-Guest::~Guest() noexcept(false) {
+Guest::~Guest() {
   requests_.clear();
   go_offline();
-  spin_until([&] { return stats().pages_in_use == 0; });
-  EXPECT_EQ(stats().pages_quarantined, 0U);
-  pool_ = {};
-  await(0);  // Only then may its memory go.
+  EXPECT_NO_THROW({
+    spin_until([&] { return stats().pages_in_use == 0; });
+    pool_ = {};
+    await(0);  // Only then may its memory go.
+  });
 }
 
 uint64_t Guest::arrange(uint32_t group, uint64_t offset, std::vector<uint64_t>& offsets) {

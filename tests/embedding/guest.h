@@ -2,8 +2,11 @@
 
 // An engine that keeps its own memory and picks its own pages, with the KV layer under it.
 
+#include <algorithm>
+#include <array>
 #include <list>
 #include <numeric>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -76,7 +79,7 @@ class Guest {
  public:
   explicit Guest(Shape given, const kvsafe_network_config* network = nullptr);
   Guest(const Guest&) = delete;
-  ~Guest() noexcept(false);
+  ~Guest();
 
   const Shape& shape() const { return shape_; }
   kvsafe_pool pool() const { return pool_.get(); }

@@ -84,6 +84,14 @@ TEST_P(Layouts, AHybridMovesItsWindowAndItsStateAndThenGoesOn) {
 INSTANTIATE_TEST_SUITE_P(, Layouts, testing::ValuesIn(transports_for_guests()),
                          testing::PrintToStringParamName());
 
+TEST(Probes, HoldJustTheWindowOnADestination) {
+  const Guest guest({.groups = {{.window_tokens = 6}}});
+  for (const auto& [flags, page_count] : {std::pair{0U, 2U}, {KVSAFE_PROBE_FILL, 8U}}) {
+    const auto probe = Lease::create(kvsafe_lease_claim_probe, guest.pool(), 0, flags, nullptr);
+    EXPECT_EQ(guest.stats().pages_in_use, page_count);
+  }
+}
+
 TEST(Capacity, CountsReservedPagesWindowsAndEveryOverlaidGroup) {
   Shape shape{.tensors = {{0}, {1}}, .groups = {{}, {.window_tokens = 6}}, .is_overlaid = true};
   shape.page_count = 1 + 8 + 3;

@@ -32,6 +32,9 @@ std::shared_ptr<std::byte> allocate_to_adopt(size_t size_bytes) {
   return {static_cast<std::byte*>(memory), cuMemFreeHost};
 }
 
-void await_default_stream() { cu(cuStreamSynchronize(nullptr)); }
+void await_default_stream() {
+  on_gpu::use_gpu();
+  cu(cuStreamSynchronize(nullptr));
+}
 
 }  // namespace kvsafe::conformance

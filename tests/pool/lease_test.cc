@@ -282,7 +282,7 @@ TEST_F(Leasing, SharedPagesGoOnlyToTheSameScopeAndEveryTokenFromPositionZero) {
 }
 
 TEST(PageGroup, AuditFindsAPageWithTwoOwnersThoughTheTotalsBalance) {
-  PageGroup group = must(PageGroup::make(4, false));
+  PageGroup group = must(PageGroup::make(4, true, false));
   const PageIndex page = group.take(Owner{1}, 0);
   group.give_back(page, Owner{1});
   EXPECT_TRUE(is_ok(group.audit()));

@@ -58,8 +58,13 @@ TEST_F(Sealing, ChecksumIsXxh3OfTheCanonicalBlockBoundToItsPlace) {
       std::ranges::copy(pool.head(lease, 0, position, head), std::back_inserter(block));
     }
   }
-  const std::array<uint64_t, 6> bound = {
-      lease.binding().low, lease.binding().high, 0, 8, 2, XXH3_64bits(block.data(), block.size())};
+  const std::array<uint64_t, 7> bound = {lease.binding().low,
+                                         lease.binding().high,
+                                         0,
+                                         8,
+                                         2,
+                                         0,
+                                         XXH3_64bits(block.data(), block.size())};
   EXPECT_EQ(manifest.checksums, Checksums{XXH3_64bits(bound.data(), sizeof bound)});
 }
 
@@ -161,6 +166,7 @@ TEST_F(Sealing, OpaquePageMovesWholeWithAZeroTailThatStaysZeroWhileSealed) {
   const Bytes page = gather(pool, *seal);
   ASSERT_EQ(page.size(), 32U);
   EXPECT_EQ(std::count(page.begin() + 8, page.end(), std::byte{0}), 24);
+  EXPECT_TRUE(is_ok(pool.seal(lease, {{1, 2}, {4, 5}})));  // A second comes and goes.
   EXPECT_TRUE(is_error(lease.begin_write(pool.all(5, 6)), Code::kInvalidState, {"seal"}));
 
   seal.reset();

@@ -1,6 +1,6 @@
 """The command on a GPU: an emulated one, or with KVSAFE_REAL_GPU set, a real one."""
 
-import ctypes.util
+import ctypes
 import os
 
 import pytest
@@ -78,7 +78,14 @@ def test_nccl_needs_a_pool_on_a_gpu(gpu, model, key_file):
     assert (outcome.status, "needs a pool on a GPU" in outcome.stderr) == (2, True)
 
 
-@pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has a driver")
+def has_driver():
+    try:
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    except OSError:
+        return False
+
+
+@pytest.mark.skipif(has_driver(), reason="this machine has a driver")
 def test_without_a_driver_it_says_why(model, generate):
     outcome = generate(model, REQUESTS, **ON_GPU)
     assert outcome.status == 2

@@ -95,6 +95,13 @@ def test_literal_text_yields_no_special_token(ours, folder):
     text = TEXTS["special_tokens"] + TEXTS["added_tokens"]
     assert ours.encode(text, literal=True) == theirs.encode(text).ids != ours.encode(text)
 
+    # `tokenizers` finds one in its vocabulary where it is a whole word.
+    special = {id_: each for id_, each in theirs.get_added_tokens_decoder().items() if each.special}
+    special.pop(theirs.token_to_id("<unk>"), None)
+    for token in special.values():
+        ids = ours.encode(f"{token.content}\n{token.content}\nthe", bare=True, literal=True)
+        assert not special.keys() & ids
+
 
 @pytest.mark.parametrize("shape", ["qwen3", "llama2_fine_tune"])
 def test_a_fine_tunes_folder_gives_the_ids_of_transformers(tmp_path, shape):

@@ -87,7 +87,7 @@ class Sequence {
   }
 
   // Takes whatever comes as the whole prompt's KV, and has the library verify it.
-  const Heard& receive(Client& client, Bytes kv, const Bytes& manifest) {
+  kvsafe_error receive(Client& client, Bytes kv, const Bytes& manifest) {
     const auto pin = cli::Owned<kvsafe_pin, kvsafe_pin_release>::create(
         kvsafe_pin_receive, lease_.get(), nullptr, nullptr);
     for_each_page(kv, [](std::span<std::byte> run, Slot* page) {
@@ -97,8 +97,9 @@ class Sequence {
     cli::call(kvsafe_pin_verify, pin.get(), manifest.data(), manifest.size(), client.queue(),
               verifying.user_data);
     client.await(verifying);
-    kvsafe_pin_commit(pin.get(), nullptr);  // Whatever the verdict, as a careless host would.
-    return verifying;
+    auto error = cli::defaults<kvsafe_error>();
+    kvsafe_pin_commit(pin.get(), &error);  // Whatever the event said, as a careless host would.
+    return error;
   }
 
   // Throws if the library forbids a kernel to read the pages.
@@ -159,7 +160,7 @@ class Sequence {
 };
 
 // The engine's transport is the socket between the two processes.
-const Heard& transfer(Child& prefill, Client& client, Delivery delivery, Sequence& into) {
+kvsafe_error transfer(Child& prefill, Client& client, Delivery delivery, Sequence& into) {
   Bytes kv = prefill.call([delivery](PrefillSide& side) {
     const Pool pool = make_pool();
     Sequence sequence(pool, delivery.tenant, delivery.prompt_tokens);
@@ -181,11 +182,10 @@ void fill(Account& account, const Pool& pool) {
                 grouped(count), grouped(kFullPoolTokens));
 }
 
-void check_transfer_fails(Account& account, const Heard& verifying) {
-  account.check(verifying.ended_as(KVSAFE_STATE_FAILED, KVSAFE_E_INTEGRITY) &&
-                    mentions(verifying.end.message, kShortPoolTokens),
-                "kvsafe_pin_verify: {}", verifying.outcome());
-  account.quote(verifying.end.message);
+void check_transfer_fails(Account& account, const kvsafe_error& commit) {
+  account.check(commit.code == KVSAFE_E_INTEGRITY && mentions(commit.message, kShortPoolTokens),
+                "kvsafe_pin_commit gave {}", kvsafe_code_name(commit.code));
+  account.quote(commit.message);
 }
 
 void check_tags_forbid_reading(Account& account, Sequence& alice) {

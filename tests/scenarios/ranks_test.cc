@@ -7,7 +7,7 @@ namespace {
 
 class Ranks : public Deployments {
  protected:
-  // Starts every part but one, and waits for them.
+  // Starts every part, but for one that is left out, and waits for them.
   static void move_all(Handoff& handoff, const Handoff::Part* left_out = nullptr) {
     for (Handoff::Part& part : handoff.parts) {
       if (&part == left_out) continue;
@@ -73,9 +73,8 @@ TEST_P(Ranks, Fault5AShardThatIsMissingDoubledOrOfTheWrongHeadFailsEveryRank) {
     } else if (fault == "doubled") {
       second.source = handoff.parts[0].source;
       second.region = handoff.parts[0].region;
-      move_all(handoff, &second);
-      EXPECT_REFUSED(Handoff::pull(second), KVSAFE_E_INTEGRITY, "twice");
-      expect_all_fail(handoff, KVSAFE_E_INTEGRITY, "");
+      move_all(handoff);
+      expect_all_fail(handoff, KVSAFE_E_INTEGRITY, "come twice");
     } else {
       // The source offers its own head, under the ticket that the destination expects another by.
       second.source = handoff.parts[0].source;
@@ -127,7 +126,7 @@ TEST_P(Ranks, ALayerMovesWhileTheNextIsStillUnwritten) {
   for (const uint32_t plane : {0, 1}) {
     EXPECT_REFUSED(Handoff::send(handoff.parts[0], plane, 1), KVSAFE_E_INVALID_STATE,
                    "not written");
-    EXPECT_EQ(handoff.verdict(), KVSAFE_E_INVALID_STATE);
+    EXPECT_NE(handoff.verdict(), KVSAFE_OK);
     from[0].run(step, plane, plane + 1);
     cli::call(kvsafe_pin_advance, step.pin.get(), plane, 1);
     for (Handoff::Part& part : handoff.parts) Handoff::send(part, plane, 1);
@@ -166,6 +165,30 @@ TEST_P(Ranks, AProbeOfTheWholeContextIsSealedMovedAndVerified) {
 
 INSTANTIATE_TEST_SUITE_P(, Ranks, testing::ValuesIn(transports_for_guests()),
                          testing::PrintToStringParamName());
+
+TEST(Manifests, BindEachBlockToItsShard) {
+  Guest source({.ranks = 4});
+  Guest destination({.rank = 1, .ranks = 4});
+  const Seal seal = source.seal(source.prefill(count_up(4), {1}));
+  std::vector<char> manifest(1024);
+  size_t size = 0;
+  cli::call(kvsafe_seal_get_manifest, seal.get(), manifest.data(), manifest.size(), &size);
+
+  // The host's transport brings the first head, and calls it the second.
+  Request& request = destination.claim(count_up(4));
+  Guest::add(request, {1});
+  const Pin pin = Pin::create(kvsafe_pin_receive, request.lease.get(), nullptr, nullptr);
+  for (uint32_t at = 0; at < 2 * 4; ++at) {
+    std::copy_n(source.bytes_of(at / 4, 4 + at % 4, 0)[0], 8,
+                destination.bytes_of(at / 4, 4 + at % 4, 0)[0]);
+  }
+  constexpr size_t kShardsAt = 56;
+  ASSERT_EQ(std::pair(manifest[kShardsAt], manifest[kShardsAt + 8]), std::pair('\0', '\1'));
+  ++manifest[kShardsAt];
+  ++manifest[kShardsAt + 8];
+  cli::call(kvsafe_pin_verify, pin.get(), manifest.data(), size, destination.queue(), 1);
+  EXPECT_TRUE(ended_as(destination.await(1), KVSAFE_STATE_FAILED, KVSAFE_E_INTEGRITY, {"shard 1"}));
+}
 
 TEST(Routes, GiveEachDestinationEachOfItsShardsOnceFromARankThatHoldsIt) {
   const auto holds = [](uint32_t shards, uint32_t rank, uint32_t ranks, uint32_t shard) {

@@ -37,7 +37,8 @@ PageChecker::Touches PageChecker::begin(const kvsafe_step& step) const {
 PageChecker::Touches PageChecker::begin(const Slots& slots) const {
   Touches touches;
   Owner writer = Owner::kNobody;
-  for (size_t group = 0; group < pool_.layout().groups().size(); ++group) {
+  const Range groups = pool_.layout().groups_in(slots.region);
+  for (size_t group = groups.begin; group < groups.end; ++group) {
     uint64_t ordinal = slots.region.positions.begin / pool_.layout().page_tokens();
     for (const PageIndex page : slots.pages[group]) touch(group, page, ordinal++, writer, touches);
   }

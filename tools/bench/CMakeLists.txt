@@ -11,6 +11,10 @@ target_link_libraries(kvsafe_bench_scheduler PRIVATE kvsafe_decode kvsafe_net)
 add_executable(kvsafe_bench_sampling EXCLUDE_FROM_ALL sampling.cc)
 target_link_libraries(kvsafe_bench_sampling PRIVATE kvsafe_decode)
 
+add_executable(kvsafe_bench_ledger EXCLUDE_FROM_ALL ledger.cc)
+target_include_directories(kvsafe_bench_ledger PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(kvsafe_bench_ledger PRIVATE kvsafe fmt::fmt)
+
 add_executable(kvsafe_bench_transfer EXCLUDE_FROM_ALL transfer.cc)
 target_include_directories(kvsafe_bench_transfer PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(kvsafe_bench_transfer PRIVATE kvsafe fmt::fmt)
