@@ -2,7 +2,8 @@
  *
  *     cc generate.c $(pkg-config --cflags --libs kvsafe) && ./a.out MODEL_FOLDER "Once upon a time"
  *
- * Add a prefill node's HOST:PORT and the key file to have the prompt computed there. */
+ * Add a prefill node's HOST:PORT and the key file to have the prompt computed there. With --ids
+ * first, it prints the tokens' ids in place of their text. */
 
 #include <kvsafe.h>
 #include <stdio.h>
@@ -15,8 +16,11 @@
   }
 
 int main(int argc, char** argv) {
+  const int ids = argc > 1 && strcmp(argv[1], "--ids") == 0;
+  argc -= ids;
+  argv += ids;
   if (argc != 3 && argc != 5) {
-    fprintf(stderr, "usage: %s MODEL_FOLDER PROMPT [HOST:PORT KEY_FILE]\n", argv[0]);
+    fputs("usage: generate [--ids] MODEL_FOLDER PROMPT [HOST:PORT KEY_FILE]\n", stderr);
     return 2;
   }
   kvsafe_error error = {sizeof error};
@@ -43,7 +47,8 @@ int main(int argc, char** argv) {
   kvsafe_event event;
   do {
     TRY(kvsafe_queue_poll(queue, &event, 1, sizeof event, &count, -1, &error));
-    fwrite(event.text, 1, event.text_size, stdout);
+    if (!ids) fwrite(event.text, 1, event.text_size, stdout);
+    if (ids && event.kind == KVSAFE_EVENT_TOKEN) printf("%lu\n", (unsigned long)event.token);
     fflush(stdout);
   } while (event.kind != KVSAFE_EVENT_END);
   fprintf(stderr, "\n%s: %s\n", kvsafe_state_name(event.state), event.message);

@@ -170,3 +170,10 @@ def test_a_verdict_needs_both_halves_of_a_target_unless_either_will_do():
     assert speed.DEEP_DECODE.judge(1.0, 0.81).met
     assert speed.DEEP_DECODE.judge(1.4, 0.5).met
     assert not speed.DEEP_DECODE.judge(1.2, 0.79).met
+
+
+def test_ledger_gives_a_row_for_each_target():
+    command = [sys.executable, "-m", "kvtools.bench.ledger", "--pages", "1", "--json"]
+    rows = [json.loads(line) for line in subprocess.check_output(command).splitlines()]
+    assert len(rows) == 9
+    assert all(row["ours"] > 0 and row["target"] for row in rows)
