@@ -99,6 +99,9 @@ def main() -> None:
     settings = {
         "KVSAFE_VLLM_KERNELS": str(compile_kernels()),
         "KVSAFE_VLLM_PROXY": str(SOURCE / PROXY),
+        # Most of a server's start is imports, so keep their bytecode, but not in the checkout.
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": str(ENVIRONMENT / "bytecode"),
         "PYTHONPATH": os.pathsep.join(map(str, (BINDINGS / "src", HERE.parents[1], tests))),
     }
     if build := os.environ.get("KVSAFE_BUILD_DIR"):

@@ -23,6 +23,9 @@ from nodes import BLOCK_TOKENS, Node
 import kvsafe
 import kvtools.harness  # noqa: F401  It finds the library that has been built.
 
+# PyTorch's network threads keep an idle engine slightly busy.
+MAX_IDLE_NODES = 10
+
 
 @pytest.fixture(scope="session")
 def key_file(tmp_path_factory):
@@ -116,6 +119,8 @@ class Cluster:
                     node.settle()
                     assert node.leftovers() == {}
                     self._idle[key] = self._lent.pop(key)
+            while len(self._idle) > MAX_IDLE_NODES:
+                assert self._idle.pop(next(iter(self._idle))).stop() == 0
         finally:
             for node in self._lent.values():
                 node.kill()

@@ -79,7 +79,8 @@ class Engine:
 
     def step(self, count=1):
         for _ in range(count):
-            batches, _ = self.core.step_fn()
+            batches, executed = self.core.step_fn()
+            self.core.post_step(executed)
             for batch in (batches or {}).values():
                 if batch.scheduler_stats is not None:
                     self._count(batch.scheduler_stats)

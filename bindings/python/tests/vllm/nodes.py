@@ -13,6 +13,7 @@ VOCAB_SIZE = 301
 # Far less than an offer's life, so that none ends by expiring unnoticed.
 PATIENCE_S = 60
 FOR_DECODE = {"do_remote_decode": True, "do_remote_prefill": False}
+MLA = {"attention_backend": "CPU_MLA", "block_size": 16}
 # The model runner that GPUs use. Its Triton kernels are interpreted, so its steps are slow.
 GPU_RUNNER = {"environment": {"KVSAFE_VLLM_GPU_RUNNER": "1"}, "async_scheduling": True}
 

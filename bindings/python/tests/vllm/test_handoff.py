@@ -5,22 +5,19 @@ import time
 import faults
 import pytest
 from models import WINDOW_TOKENS
-from nodes import BLOCK_TOKENS, FOR_DECODE, GPU_RUNNER, prompt_of
+from nodes import BLOCK_TOKENS, FOR_DECODE, GPU_RUNNER, MLA, prompt_of
 from relay import Relay
 
 from test_ledger import ENGINES, ON_GPU_RUNNER
 
 PROMPT = prompt_of(150)
-MLA = {"attention_backend": "CPU_MLA", "block_size": 16}
 TCP = {"transport": "tcp"}
 
 
-@pytest.mark.parametrize(
-    ("model", "options"), [*ENGINES, pytest.param("mla", MLA, id="mla"), ON_GPU_RUNNER]
-)
+@pytest.mark.parametrize(("model", "options"), [*ENGINES, ON_GPU_RUNNER])
 def test_a_handed_off_prompt_gives_one_engines_reply(cluster, model, options):
     prefill, decode = cluster.prefill(model, **options), cluster.decode(model, **options)
-    alone = cluster.plain(model, **(MLA if model == "mla" else {}))
+    alone = cluster.plain(model)
     # Around a block's end, and around where a window leaves a block.
     edges = (2 * BLOCK_TOKENS, BLOCK_TOKENS + WINDOW_TOKENS)
     for length in (2, 150, *(edge + step for edge in edges for step in (-1, 0, 1))):
@@ -31,6 +28,20 @@ def test_a_handed_off_prompt_gives_one_engines_reply(cluster, model, options):
     prefill.settle()
     assert prefill.total("sent") == decode.total("received") == 8
     assert prefill.total("violations") == decode.total("violations") == 0
+
+
+@pytest.mark.parametrize(("model", "options"), [("mla", MLA), ("llama", {"dtype": "bfloat16"})])
+def test_other_kv_formats_are_handed_off(cluster, model, options):
+    prefill, decode = cluster.prefill(model, **options), cluster.decode(model, **options)
+    for length in (15, 16, 17, 150):
+        # Here vLLM's prefill and decode differ in their results, so the last token is decoded on
+        # both sides.
+        name, start = f"r{length}", prompt_of(length, seed=length)
+        last, *expected = cluster.plain(model, **options).answer(name, start, 13).tokens
+        prompt = [*start, last]
+        reply = decode.answer(name, prompt, params=prefill.offer(name, prompt))
+        assert (reply.tokens, reply.preemptions) == (expected, 0)
+    assert decode.total("received") == 4
 
 
 def on_triton(layout):

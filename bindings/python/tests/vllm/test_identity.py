@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import faults
 import torch
-from nodes import prompt_of
+from nodes import GPU_RUNNER, prompt_of
 from vllm import SamplingParams
 from vllm.lora.request import LoRARequest
 from vllm.multimodal.inputs import PlaceholderRange
@@ -13,7 +13,7 @@ from vllm.v1.request import Request
 from kvsafe.vllm._identity import scope_of, tokens_of
 
 PROMPT = prompt_of(60)
-EMBEDS = {"enable_prompt_embeds": True}
+EMBEDS = GPU_RUNNER | {"enable_prompt_embeds": True}
 
 
 def request_with(**fields):

@@ -51,7 +51,7 @@ def test_a_crowd_with_preemptions_and_aborts_is_exact(cluster, model, options):
     }
     for name, prompt in prompts.items():
         salt, priority = choose.choice([None, "one", "two"]), choose.randrange(3)
-        node.submit(name, prompt, 90, cache_salt=salt, priority=priority)
+        node.submit(name, prompt, 140, cache_salt=salt, priority=priority)
         node.step(2)
     aborted = ["r1", "r4", "r11"]
     for name in aborted:
@@ -63,7 +63,7 @@ def test_a_crowd_with_preemptions_and_aborts_is_exact(cluster, model, options):
     assert node.total("violations") == 0
     assert sum(reply.preemptions for reply in kept.values()) > 0
     for name, reply in kept.items():
-        assert reply.tokens == cluster.expected(prompts[name], 90, model), name
+        assert reply.tokens == cluster.expected(prompts[name], 140, model), name
 
 
 @pytest.mark.parametrize("asynchronous", [False, True], ids=["sync", "async"])

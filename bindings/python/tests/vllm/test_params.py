@@ -96,6 +96,14 @@ def test_a_ticket_opens_no_other_requests_kv(cluster, prompt, salt):
     assert (decode.total("bytes_verified"), decode.total("not_received")) == (0, 1)
 
 
+def test_ranks_that_cannot_hold_the_model_fail_that_request_alone(cluster):
+    prefill, decode = cluster.prefill(), cluster.decode(policy="fail")
+    good = prefill.offer("a", PROMPT)
+    bad = good | {"kvsafe_addresses": good["kvsafe_addresses"] * 3}
+    assert decode.answer("bad", PROMPT, params=bad).end == "error"
+    assert decode.answer("good", PROMPT, params=good).tokens == cluster.expected(PROMPT)
+
+
 def test_a_ticket_works_once(cluster):
     prefill, decode = cluster.prefill(), cluster.decode()
     params = prefill.offer("a", PROMPT)

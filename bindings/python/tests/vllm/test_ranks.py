@@ -7,6 +7,14 @@ from nodes import prompt_of
 PROMPT = prompt_of(150)
 
 
+@pytest.fixture(scope="module")
+def idle_nodes():
+    """Idle ranks spin, so they do not stay for other modules' tests."""
+    nodes = {}
+    yield nodes
+    assert {node.stop() for node in nodes.values()} <= {0}
+
+
 def engines(cluster, prefill_ranks, decode_ranks):
     settings = {"decode_tensor_ranks": decode_ranks}
     return (

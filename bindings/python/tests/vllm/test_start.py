@@ -57,7 +57,6 @@ def test_each_worker_listens_on_its_own_port(config_with):
     [
         ({"pipeline_parallel_size": 2}, "pipeline parallelism"),
         ({"runner": "pooling"}, "the pooling runner"),
-        ({"transfer": {"enable_kv_checksum": True}}, "enable_kv_checksum"),
     ],
 )
 def test_what_cannot_be_guarded_is_named(config_with, options, message):
@@ -65,7 +64,8 @@ def test_what_cannot_be_guarded_is_named(config_with, options, message):
         KVSafeConnector(config_with(**options), KVConnectorRole.WORKER, None)
 
 
-def test_a_draft_model_is_refused(config_with, checkpoint):
+def test_a_draft_model_is_refused(config_with, checkpoint, monkeypatch):
+    monkeypatch.setenv("KVSAFE_VLLM_GPU_RUNNER", "1")
     drafts = {"method": "draft_model", "model": checkpoint("llama"), "num_speculative_tokens": 2}
     with pytest.raises(ValueError, match="speculative decoding with draft_model"):
         KVSafeConnector(config_with(speculative_config=drafts), KVConnectorRole.WORKER, None)

@@ -2,7 +2,7 @@
 
 import faults
 import pytest
-from nodes import prompt_of
+from nodes import MLA, prompt_of
 
 from test_ledger import ENGINES, ON_GPU_RUNNER
 
@@ -66,6 +66,18 @@ def test_wrong_inputs_to_the_kernels_harm_nobody(cluster, model, options, steps,
     assert (victim.tokens, victim.preemptions) == (cluster.expected(VICTIM, 20, model), 0)
     assert (other.tokens, other.preemptions) == (cluster.expected(OTHER, model=model), 1)
     assert node.total("violations") == 1
+
+
+@pytest.mark.parametrize("fault", ["read_from", "write_to"])
+def test_wrong_inputs_to_mla_harm_nobody(cluster, fault):
+    node, alone = cluster.guarded("mla", **MLA), cluster.plain("mla", **MLA)
+    node.submit("victim", VICTIM)
+    node.step(3)
+    node.submit("other", OTHER)
+    node.call(getattr(faults, fault), "other", node.blocks("victim")[0][2])
+    for name, prompt, preemptions in (("victim", VICTIM, 0), ("other", OTHER, 1)):
+        reply = node.finish(name)
+        assert (reply.tokens, reply.preemptions) == (alone.answer(name, prompt).tokens, preemptions)
 
 
 @pytest.mark.parametrize(("fault", "harmed"), [("read_from", "other"), ("write_to", "victim")])
