@@ -1101,8 +1101,8 @@ KVSAFE_API kvsafe_code kvsafe_lease_grow(kvsafe_lease lease, uint64_t position_c
 
 /**
  * Makes the positions from `position_count` on unwritten again, as for rejected speculative tokens.
- * Their pages stay. Gives KVSAFE_E_INVALID_STATE if any is shared, given up, part of a state, or
- * still under a seal or a pin that writes.
+ * Their pages stay. Gives KVSAFE_E_INVALID_STATE if any is shared, given up, part of a state, named
+ * by kvsafe_lease_add_tokens(), or still under a seal or a pin that writes.
  */
 KVSAFE_API kvsafe_code kvsafe_lease_truncate(kvsafe_lease lease, uint64_t position_count,
                                              kvsafe_error* error);
@@ -1176,16 +1176,16 @@ KVSAFE_API kvsafe_code kvsafe_lease_share_pages(kvsafe_lease lease, uint32_t gro
 
 /**
  * Gives up the entries of a table before `first_page`, which are behind the group's window, and
- * those from `end_page` on, which are unwritten. SIZE_MAX keeps the end. A page stays quarantined
- * until the pins and seals that could touch it are gone.
+ * those from `end_page` on, which are unwritten and not shared. SIZE_MAX keeps the end. A page
+ * stays quarantined until the pins and seals that could touch it are gone.
  */
 KVSAFE_API kvsafe_code kvsafe_lease_trim_pages(kvsafe_lease lease, uint32_t group,
                                                size_t first_page, size_t end_page,
                                                kvsafe_error* error);
 
 /**
- * Appends tokens of the reply, once they are final. Only with them can the pages that hold the
- * reply be shared later.
+ * Appends tokens of the reply, once they are final, and rejected drafts have been truncated. Only
+ * with them can the pages that hold the reply be shared later.
  */
 KVSAFE_API kvsafe_code kvsafe_lease_add_tokens(kvsafe_lease lease, const uint32_t* tokens,
                                                size_t token_count, kvsafe_error* error);
@@ -1247,7 +1247,7 @@ typedef struct kvsafe_step_tables {
   /**
    * The slot mapping: where each token is written, row after row, as its page times `page_tokens`
    * plus its slot. Padding goes to a negative slot or a reserved page. NULL if the kernels take it
-   * from the tables, as they do for a state.
+   * from the tables, as they do for a state; padding then has reserved pages, or KVSAFE_NO_PAGE.
    */
   const int64_t* slots;
   size_t slot_count; /**< With `slots`, the sum of the rows' `token_count`. */
@@ -1352,6 +1352,7 @@ KVSAFE_API kvsafe_code kvsafe_batch_create(kvsafe_pool pool, size_t max_rows, kv
 /**
  * Begins a round: pins the leases, and tells the device what each expects. Earlier rounds may still
  * be running, if on the same stream, but at most 16 may have verdicts that are not yet taken.
+ * Shared pages that another row has yet to write belong in `token_count`, not `position_count`.
  */
 KVSAFE_API kvsafe_code kvsafe_batch_begin(kvsafe_batch batch, const kvsafe_batch_row* rows,
                                           size_t row_count, size_t stride, void* stream,
@@ -1462,9 +1463,9 @@ typedef struct kvsafe_transfer_options {
 } kvsafe_transfer_options;
 
 /**
- * Offers a region of a lease under a ticket. It need not be written yet: only what
- * kvsafe_transfer_add_seal() adds can move. FINISHED means that the other side has verified all
- * that it asked for.
+ * Offers a region of a lease's prompt under a ticket. It need not be written yet, or even have its
+ * pages: only what kvsafe_transfer_add_seal() adds can move. FINISHED means that the other side has
+ * verified all that it asked for.
  */
 KVSAFE_API kvsafe_code kvsafe_transfer_offer(kvsafe_endpoint endpoint, const void* ticket,
                                              size_t ticket_size, kvsafe_lease lease,

@@ -73,11 +73,12 @@ Result<std::vector<StepTables>> read_tables(const Layout& layout, std::span<cons
 void verify(PinEntry& entry, ByteView bytes, std::shared_ptr<Operation> operation) {
   Arrival& arrival = *entry.arrival;
   // The manifest crossed a network, so a damaged one is the transfer's failure, not the call's.
-  const uint64_t block_tokens = arrival.pool().layout().group_of(arrival.region()).block_tokens;
-  Result<Manifest> manifest =
-      Manifest::decode(bytes, arrival.pool().format().hash).and_then([&](const Manifest& whole) {
-        return whole.part_in(arrival.region(), block_tokens);
-      });
+  Result<Manifest> manifest = Manifest::decode(bytes, arrival.pool().format().hash);
+  if (manifest && !manifest->region.overlaps(arrival.region())) return operation->end(Status());
+  if (manifest) {
+    manifest = manifest->part_in(arrival.region(),
+                                 arrival.pool().layout().group_of(arrival.region()).block_tokens);
+  }
   const auto part =
       std::make_shared<Arrival::Part>(entry.arrival, manifest ? manifest->region : Region{});
   Completion<> done = [operation = std::move(operation), part](const Status& verdict) {
@@ -90,7 +91,7 @@ void verify(PinEntry& entry, ByteView bytes, std::shared_ptr<Operation> operatio
   try {
     arrival.verify(std::move(*manifest), entry.stream, std::move(done));
   } catch (...) {
-    if (part->arrival()) part->withdraw();
+    if (part->arrival()) part->end({});  // As if it had not begun.
     throw;
   }
 }
@@ -132,7 +133,14 @@ kvsafe_code kvsafe_pin_step(kvsafe_pool pool, const kvsafe_batch_row* rows, size
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(const auto found, find(pool));
     if (row_count == 0) return fail(Code::kInvalidArgument, "a step has no rows");
-    KVSAFE_ASSIGN(const auto step_rows, read_rows(rows, row_count, row_stride, kMaxStepRows));
+    Result<std::vector<StepRow>> read = read_rows(rows, row_count, row_stride, kMaxStepRows);
+    if (!read && verdicts && rows && row_count <= kMaxStepRows) {
+      for (size_t row = 0; row < row_count; ++row) {
+        const auto alone = read_rows(&element_at(rows, row_stride, row), 1, row_stride, 1);
+        verdicts[row] = alone ? KVSAFE_OK : static_cast<kvsafe_code>(alone.error().code);
+      }
+    }
+    KVSAFE_ASSIGN(const auto step_rows, std::move(read));
     KVSAFE_ASSIGN(const auto step_tables,
                   read_tables(found->layout(), step_rows, tables, group_count, tables_stride));
     std::vector<Code> codes(row_count, Code::kOk);

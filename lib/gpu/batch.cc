@@ -23,6 +23,12 @@ Result<cuda::Claim> claim_of(const StepRow& row, size_t number, std::vector<Owne
                 "{} positions use entries [{}, {}) of {} slots, and its lease holds [{}, {})",
                 row.positions.end, used.begin, used.end, group.page_tokens, held.begin, held.end);
   }
+  if (group.is_state && !used.empty()) {
+    // By the time that the kernel runs, its tag may rightly count a later step's tokens.
+    std::vector<uint32_t> page;
+    row.lease->append_pages(number, used, page);
+    KVSAFE_TRY(row.lease->check(number, page, row.positions.begin));
+  }
   const auto narrow = [](uint64_t value) { return static_cast<uint32_t>(value); };
   return cuda::Claim{narrow(first_run), narrow(runs.size() - first_run),
                      narrow(row.positions.begin), narrow(used.end), narrow(used.begin)};
@@ -103,7 +109,10 @@ Status Batch::begin(std::span<const StepRow> rows, void* given_stream) {
       std::initializer_list<Pin>{round, on_device_.pin, zero_page_.pin, pool_});
   std::vector<const void*> leases;
   leases.reserve(rows.size());
-  for (const StepRow& row : rows) leases.push_back(pins->emplace_back(row.lease->pin()).get());
+  for (const StepRow& row : rows) {
+    pins->push_back(row.lease->pin());
+    leases.push_back(row.lease->writers().get());
+  }
   std::ranges::sort(leases);
   Pin extended = memory_.extend(pins, stream);
 

@@ -185,7 +185,8 @@ void Watcher::follow_writes(std::span<const void* const> leases, Stream stream) 
   Gpu& gpu = *state_->gpu;
   const std::lock_guard lock(state_->mutex);
   for (const Entry& entry : state_->pending) {
-    if (entry.event != cuda::Event::kNone && std::ranges::binary_search(leases, entry.written)) {
+    if (entry.event == cuda::Event::kNone || !entry.written || leases.empty()) continue;
+    if (!leases.front() || std::ranges::binary_search(leases, entry.written)) {
       std::ignore = gpu.check(gpu.device().follow(entry.event, stream));
     }
   }

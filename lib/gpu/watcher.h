@@ -46,7 +46,8 @@ class Watcher {
     post(std::move(note), stream, enqueue());
   }
 
-  // Makes the stream wait for the pending writes to those leases, which are sorted.
+  // Makes the stream wait for the pending writes to those leases, which are sorted. Null stands for
+  // all.
   void follow_writes(std::span<const void* const> leases, Stream stream) noexcept;
   // Blocks until the stream's notes have completed, with those that they lead to.
   void drain(Stream stream) noexcept;

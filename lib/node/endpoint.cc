@@ -34,6 +34,11 @@ Status Endpoint::offer(const Ticket& ticket, const Lease& lease, const Region& r
     return fail(Code::kInvalidState, "an endpoint needs a listen_address to make offers");
   }
   KVSAFE_TRY(check_region(lease, region));
+  // Its pages need not be held yet, since an engine may allocate them a chunk at a time.
+  if (region.positions.end > lease.prompt().tokens.size()) {
+    return fail(Code::kInvalidArgument, "{} are not within the lease's prompt of {} tokens",
+                describe(region), lease.prompt().tokens.size());
+  }
   shell_->post([this, timeout, ticket, binding = lease.binding(), region,
                 operation = std::move(operation)](Machine& machine) mutable {
     machine.transfers().offers.open(
@@ -61,6 +66,7 @@ Status Endpoint::pull(std::string address, const Ticket& ticket, Lease& lease, c
                       std::shared_ptr<Operation> operation) {
   KVSAFE_TRY(parse_address(address));
   KVSAFE_TRY(check_region(lease, region));
+  KVSAFE_TRY(lease.check_holds(region));
   if (into && (into->lease_pin() != lease.pin() ||
                !is_whole_blocks(lease.pool().layout(), region, into->region()))) {
     return fail(Code::kInvalidArgument,
@@ -136,7 +142,6 @@ Status Endpoint::check_region(const Lease& lease, const Region& region) const {
   if (&lease.pool() != pool_.lock().get()) {
     return fail(Code::kInvalidHandle, "the lease is not of this endpoint's pool");
   }
-  KVSAFE_TRY(lease.check_holds(region));
   return check_starts_block(lease.pool().layout(), region);
 }
 

@@ -18,27 +18,18 @@ uint64_t Arrival::Part::size_bytes() const { return arrival_->pool().layout().by
 
 Status Arrival::Part::begin() {
   const std::lock_guard lock(arrival_->mutex_);
-  if (std::ranges::any_of(arrival_->begun_, [&](auto& other) { return other.overlaps(region_); })) {
+  if (arrival_->is_taken(region_)) {
     return fail(Code::kIntegrity, "some of {} come twice", describe(region_));
   }
-  arrival_->begun_.push_back(region_);
-  ++arrival_->running_count_;
+  arrival_->running_.push_back(region_);
   has_begun_ = true;
   return {};
-}
-
-void Arrival::Part::withdraw() noexcept {
-  {
-    const std::lock_guard lock(arrival_->mutex_);
-    std::erase(arrival_->begun_, region_);
-  }
-  end({});
 }
 
 void Arrival::Part::end(const Status& result) noexcept {
   const std::shared_ptr<Arrival> arrival = std::move(arrival_);
   const std::lock_guard lock(arrival->mutex_);
-  arrival->running_count_ -= has_begun_ ? 1 : 0;
+  if (has_begun_) std::erase(arrival->running_, region_);
   if (!result && arrival->failure_) arrival->failure_ = fail(result.error());
 }
 
@@ -70,6 +61,11 @@ Pool& Arrival::pool() const { return reservation_->holding().pool(); }
 Hash128 Arrival::binding() const { return reservation_->holding().binding(); }
 
 Pin Arrival::lease_pin() const { return reservation_->holding().shared_from_this(); }
+
+bool Arrival::is_taken(const Region& part) const {
+  return verified_.overlaps(part) || handed_out_.overlaps(part) ||
+         std::ranges::any_of(running_, [&](const Region& other) { return other.overlaps(part); });
+}
 
 Slots Arrival::destination(const Region& part) {
   const std::lock_guard lock(mutex_);
@@ -147,9 +143,9 @@ Status Arrival::check_verified(const Region& part) const {
 Status Arrival::verdict() const {
   const std::lock_guard lock(mutex_);
   if (!failure_) return fail(within("a part did not arrive", failure_.error()));
-  if (running_count_ > 0) {
+  if (!running_.empty()) {
     return fail(Code::kInvalidState, "{} parts are still on their way; wait for their end events",
-                running_count_);
+                running_.size());
   }
   return check_verified(region_);
 }

@@ -26,8 +26,6 @@ class Arrival : public std::enable_shared_from_this<Arrival> {
 
     // Fails if another part has any of its blocks.
     Status begin();
-    // As if it had not begun, for one that could not be verified for want of memory.
-    void withdraw() noexcept;
     // It lets go of the arrival, since whoever hears of a failure may want the slots at once.
     void end(const Status& result) noexcept;
 
@@ -69,6 +67,7 @@ class Arrival : public std::enable_shared_from_this<Arrival> {
 
   Arrival() = default;
 
+  bool is_taken(const Region& part) const;
   // `digests` are of the manifest's blocks, as they have landed.
   Status judge(const Manifest& theirs, std::vector<uint64_t> digests);
   Status compare(const Manifest& theirs, std::vector<uint64_t> digests);
@@ -77,8 +76,7 @@ class Arrival : public std::enable_shared_from_this<Arrival> {
   Region region_;
 
   mutable std::recursive_mutex mutex_;
-  std::vector<Region> begun_;
-  uint64_t running_count_ = 0;  // Of parts.
+  std::vector<Region> running_;  // The parts that have begun, and not ended.
   Status failure_;
   bool is_committed_ = false;
   Coverage handed_out_;

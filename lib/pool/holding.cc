@@ -154,8 +154,13 @@ Status Holding::grow(uint64_t position_count) {
 Status Holding::truncate(uint64_t position_count) {
   const std::lock_guard lock(ledger_.mutex);
   for (const PageTable& table : tables_) KVSAFE_TRY(check_can_truncate(table, position_count));
+  uint64_t kept_end = position_count;  // What such a write left must still be overwritten.
+  for (const PageTable& table : tables_) {
+    if (!has_abandoned_write_at(table, position_count)) continue;
+    kept_end = std::max(kept_end, round_up(position_count, table.group->page_tokens));
+  }
   written_.cut(position_count);
-  continued_.cut(position_count);
+  continued_.cut(kept_end);
   for (const PageTable& table : tables_) {
     if (position_count >= table.position_count) continue;
     retag(table, table.held_ordinals().intersect(
@@ -177,14 +182,30 @@ Status Holding::check_can_truncate(const PageTable& table, uint64_t position_cou
   if (!written_.overlaps(lost)) return {};
   const uint64_t first = position_count / table.group->page_tokens;
   if (first < table.first_held) return refuse("later pages have been given up");
-  const auto is_shared = [&](PageIndex page) {
-    return lineage_ && residents_of(table)[page].holder_count > 1;
-  };
   if ((!table.adopted.empty() && first < table.adopted.back().end) ||
-      std::ranges::any_of(std::span(table.pages).subspan(first), is_shared)) {
+      is_shared_from(table, first)) {
     return refuse("later pages are shared");
   }
+  // Whatever was written in their place would be shared under those tokens.
+  if (lineage_ && written_.overlaps(lost.at(lost.positions.intersect(
+                      {prompt_->tokens.size(), lineage_->token_count()})))) {
+    return refuse("later tokens of the reply have been added as final");
+  }
   return {};
+}
+
+bool Holding::is_shared_from(const PageTable& table, uint64_t ordinal) const {
+  return lineage_ &&
+         std::ranges::any_of(std::span(table.pages).subspan(ordinal), [&](PageIndex page) {
+           return residents_of(table)[page].holder_count > 1;
+         });
+}
+
+// In the page that `position` is inside, if it does not start one.
+bool Holding::has_abandoned_write_at(const PageTable& table, uint64_t position) const {
+  const Group& group = *table.group;
+  const Region page = group.region(group.positions_of(group.ordinals_of({position, position})));
+  return !page.empty() && continued_.overlaps(page.at({written_.reach(page), page.positions.end}));
 }
 
 Status Holding::check_is_next(const Label& label) const {
@@ -263,7 +284,9 @@ void Holding::append_pages(size_t group, Range ordinals, std::vector<uint32_t>& 
 Status Holding::check(size_t group, std::span<const uint32_t> table, uint64_t readable,
                       const ComingWrites* coming) const {
   const std::lock_guard lock(ledger_.mutex);
-  return tables_.at(group).check(table, readable, coming);
+  const PageTable& own = tables_.at(group);
+  KVSAFE_TRY(own.check(table, readable, coming));
+  return lineage_ ? own.check_is_current(table, readable) : Status();
 }
 
 Range Holding::expect(size_t group, std::vector<OwnerRun>& owners) const {
@@ -277,6 +300,12 @@ Range Holding::expect(size_t group, std::vector<OwnerRun>& owners) const {
 Status Holding::check_holds(const Region& region) const {
   const std::lock_guard lock(ledger_.mutex);
   return check_bounds(region);
+}
+
+Pin Holding::writers() const {
+  const std::lock_guard lock(ledger_.mutex);
+  const auto has_adopted = [](const PageTable& table) { return !table.adopted.empty(); };
+  return lineage_ && std::ranges::any_of(tables_, has_adopted) ? nullptr : shared_from_this();
 }
 
 Holding::UseId Holding::begin_use(const Region& region, bool is_open) {
@@ -293,8 +322,10 @@ void Holding::close_use(UseId use, const Region& reserved) noexcept {
 void Holding::end_use(UseId use, const Region& reserved) noexcept {
   const std::lock_guard lock(ledger_.mutex);
   unreserve(reserved);
-  uses_.erase(use);
-  free_retired();
+  if (uses_.erase(use) == 0) return;
+  for (auto next = retired_.end(); next != retired_.begin() && std::prev(next)->last_use >= use;) {
+    if (free_if_unused(*--next)) next = retired_.erase(next);
+  }
 }
 
 void Holding::retire(std::list<Retired> given_up) noexcept {
@@ -303,23 +334,21 @@ void Holding::retire(std::list<Retired> given_up) noexcept {
     retired.last_use = UseId{last_use_};
     for (const PageIndex page : retired.pages) residents_of(tables_[retired.group]).give_up(page);
   }
+  given_up.remove_if([&](const Retired& retired) { return free_if_unused(retired); });
   retired_.splice(retired_.end(), given_up);
-  free_retired();
 }
 
-void Holding::free_retired() noexcept {
-  retired_.remove_if([&](const Retired& retired) {
-    const PageTable& table = tables_[retired.group];
-    const Region region = table.group->region(table.group->positions_of(retired.ordinals));
-    if (std::any_of(uses_.begin(), uses_.upper_bound(retired.last_use),
-                    [&](const auto& use) { return use.second.region.overlaps(region); })) {
-      return false;
-    }
-    for (const PageIndex page : retired.pages) {
-      residents_of(table).let_go(page, table.group->page_tokens);
-    }
-    return true;
-  });
+bool Holding::free_if_unused(const Retired& retired) noexcept {
+  const PageTable& table = tables_[retired.group];
+  const Region region = table.group->region(table.group->positions_of(retired.ordinals));
+  if (std::any_of(uses_.begin(), uses_.upper_bound(retired.last_use),
+                  [&](const auto& use) { return use.second.region.overlaps(region); })) {
+    return false;
+  }
+  for (const PageIndex page : retired.pages) {
+    residents_of(table).let_go(page, table.group->page_tokens);
+  }
+  return true;
 }
 
 Status Holding::check_writable(const Region& region, uint64_t first_end) const {

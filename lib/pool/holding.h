@@ -62,6 +62,9 @@ class Holding : public std::enable_shared_from_this<Holding> {
   Range expect(size_t group, std::vector<OwnerRun>& owners) const;
   Status check_holds(const Region& region) const;
 
+  // For Memory::follow_writes(): itself or, if a host has given it others' pages, null.
+  Pin writers() const;
+
   // Says what a pin can touch. Until it is closed, an open one may still look its pages up. Closing
   // and ending also unreserve a region.
   UseId begin_use(const Region& region, bool is_open);
@@ -110,10 +113,12 @@ class Holding : public std::enable_shared_from_this<Holding> {
   Status check_no_open_use(const Region& region) const;
   Status check_adopted_are_written(const Region& region) const;
   Status check_can_truncate(const PageTable& table, uint64_t position_count) const;
+  bool is_shared_from(const PageTable& table, uint64_t ordinal) const;
+  bool has_abandoned_write_at(const PageTable& table, uint64_t position) const;
   void retag(const PageTable& table, Range ordinals) noexcept;
   Residents& residents_of(const PageTable& table) const;
   void retire(std::list<Retired> given_up) noexcept;
-  void free_retired() noexcept;
+  bool free_if_unused(const Retired& retired) noexcept;
   void free_picked_pages() noexcept;
   uint64_t private_page_count() const;
   void add_shared(std::shared_ptr<SharedPage> page) noexcept;
@@ -128,7 +133,7 @@ class Holding : public std::enable_shared_from_this<Holding> {
   std::vector<PageTable> tables_;
   SharedPages shared_;              // The first pages of every table, in a node's pool.
   std::optional<Lineage> lineage_;  // If the host picks the pages.
-  std::list<Retired> retired_;
+  std::list<Retired> retired_;      // The oldest first.
   std::map<UseId, Use> uses_;
   uint64_t last_use_ = 0;
 

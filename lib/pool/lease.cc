@@ -45,6 +45,7 @@ uint64_t Lease::position_count() const { return holding_->position_count(); }
 uint64_t Lease::page_count(size_t group) const { return holding_->page_count(group); }
 uint64_t Lease::expected_page_count() const { return holding_->expected_page_count(); }
 Status Lease::check_holds(const Region& region) const { return holding_->check_holds(region); }
+Pin Lease::writers() const { return holding_->writers(); }
 uint64_t Lease::pin_count() const { return holding_.use_count() - 1; }
 
 // Only a host that picks pages can give some up while the lease goes on.

@@ -87,6 +87,8 @@ class Lease {
   // Every pin of one lease points to the same place, and so names it.
   Pin pin() const;
   uint64_t pin_count() const;
+  // Whose writes a reader of its pages must follow, as Memory::follow_writes() takes them.
+  Pin writers() const;
 
   // For a preflight, before the first write: sets every byte of some pages to `pattern`, or to one
   // of the next two values. From then on `pattern` also stands in for zero in this lease's tails.

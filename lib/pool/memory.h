@@ -65,7 +65,7 @@ struct Slots {
   Pin pin;
   const Layout* layout = nullptr;
   Region region;
-  PageList pages;  // From the region's first page.
+  PageList pages;  // From the region's first page, in the groups that it spans.
 
   uint64_t block_count() const {
     return region.shards.size() * region.planes.size() * layout->blocks_in(region);
@@ -140,7 +140,8 @@ class Memory {
   // Slots of a lease, which its own pin names, are about to be called written, though their writer
   // may still be on that stream.
   virtual void note_write(const Pin& /*lease*/, Stream /*stream*/) {}
-  // Makes a stream wait for those writes. A failure shows in health().
+  // Makes a stream wait for those writes; with null, for every lease's. A failure shows in
+  // health().
   virtual void follow_writes(const Pin& /*lease*/, Stream /*stream*/) {}
   // For a writer that knows no stream, such as a network card. `pin` keeps the pool until then.
   virtual void after_own_work(const Pin& /*pin*/, Completion<> done) { done({}); }

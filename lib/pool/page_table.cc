@@ -1,6 +1,7 @@
 #include "pool/page_table.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace kvsafe {
 namespace {
@@ -68,6 +69,17 @@ Status PageTable::check(std::span<const uint32_t> table, uint64_t readable,
   };
   if (std::ranges::all_of(adopted, pass)) pass({owner, full_count});
   return check_entries(*this, table, {checked, table.size()}, readable, coming);
+}
+
+Status PageTable::check_is_current(std::span<const uint32_t> table, uint64_t readable) const {
+  const uint64_t first = group->first_page_read_by(readable);
+  if (first >= table.size() ||
+      (table.size() <= pages.size() &&
+       std::memcmp(&table[first], &pages[first], table.subspan(first).size_bytes()) == 0)) {
+    return {};
+  }
+  return fail(Code::kOwnership, "group {}'s table has a page that this request has given up",
+              number);
 }
 
 }  // namespace kvsafe

@@ -22,6 +22,9 @@ struct PageTable {
   // Whether a kernel may use `table`, and read the first `readable` positions through it.
   Status check(std::span<const uint32_t> table, uint64_t readable,
                const ComingWrites* coming = nullptr) const;
+  // Where the host picks the pages, tags are not enough: a page that was given up keeps its tag
+  // while it is quarantined, and no later pin holds it.
+  Status check_is_current(std::span<const uint32_t> table, uint64_t readable) const;
 
   const Group* group;
   size_t number;  // Of the group.

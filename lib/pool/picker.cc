@@ -107,6 +107,8 @@ Status Picker::share(size_t group, std::span<const uint32_t> pages) {
   };
 
   Residents& residents = holding.residents_of(table);
+  // A cached page has no tag. It gets an owner of its own, unlike any page that it replaces.
+  const Owner reviver = holding.ledger_.new_owner();
   std::vector<OwnerRun> runs;
   std::list<Holding::Retired> replaced{{group, {first, first}}};
   Coverage written = holding.written_;
@@ -123,9 +125,8 @@ Status Picker::share(size_t group, std::span<const uint32_t> pages) {
     for (uint64_t kept = runs.empty() ? first : runs.back().end; kept < ordinal; ++kept) {
       extend_runs(runs, table.owner_of(kept), kept + 1);
     }
-    // A cached page has no tag, and gets this lease's.
     const PageIndex index{pages[ordinal]};
-    extend_runs(runs, residents[index].is_cached ? table.owner : table.set->tag(index).owner,
+    extend_runs(runs, residents[index].is_cached ? reviver : table.set->tag(index).owner,
                 ordinal + 1);
   }
   for (const OwnerRun& run : table.adopted) {
@@ -138,7 +139,7 @@ Status Picker::share(size_t group, std::span<const uint32_t> pages) {
   for (uint64_t ordinal = first; ordinal < pages.size(); ++ordinal) {
     if (!is_new(ordinal)) continue;
     table.pages[ordinal] = PageIndex{pages[ordinal]};
-    residents.share(table.pages[ordinal], {table.owner, static_cast<uint32_t>(ordinal),
+    residents.share(table.pages[ordinal], {reviver, static_cast<uint32_t>(ordinal),
                                            static_cast<uint32_t>(table.group->page_tokens)});
   }
   table.adopted = std::move(runs);
@@ -198,6 +199,9 @@ Status Picker::trim(size_t group, Range kept) {
                 describe(tail));
   }
   KVSAFE_TRY(holding.check_no_open_use(tail));
+  if (holding.is_shared_from(table, end)) {
+    return fail(Code::kInvalidState, "another lease waits for some of {}", describe(tail));
+  }
 
   std::list<Holding::Retired> lost;
   for (const Range ordinals : {Range{held.begin, first}, Range{end, held.end}}) {

@@ -33,7 +33,7 @@ Status Seal::create(std::shared_ptr<Holding> holding, const Region& region, Stre
   KVSAFE_TRY(check_starts_block(pool.layout(), region));
   auto pin = std::make_shared<Reservation>(std::move(holding));
   KVSAFE_TRY(pin->hold_for_sealing(region));
-  pool.memory().follow_writes(pin->holding().shared_from_this(), stream);
+  pool.memory().follow_writes(pin->holding().writers(), stream);
   std::shared_ptr<Seal> seal(new Seal(std::move(pin), region));
   Slots slots = seal->slots(region);
   pool.memory().digest(std::move(slots), stream,

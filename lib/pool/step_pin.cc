@@ -8,19 +8,27 @@
 namespace kvsafe {
 namespace {
 
-Status check_leases_are_distinct(const Pool& pool, std::span<const StepRow> rows) {
-  std::vector<const Lease*> leases;
+Status check_leases_are_distinct(const Pool& pool, std::span<const StepRow> rows,
+                                 std::span<Code> verdicts) {
+  Status result;
+  std::vector<std::pair<const Lease*, size_t>> leases;
   leases.reserve(rows.size());
-  for (const StepRow& row : rows) {
-    if (!row.lease) continue;
-    if (&row.lease->pool() != &pool) {
-      return fail(Code::kInvalidHandle, "row {}'s lease is not of this pool", &row - rows.data());
-    }
-    leases.push_back(row.lease.get());
+  for (size_t row = 0; row < rows.size(); ++row) {
+    if (!rows[row].lease) continue;
+    leases.emplace_back(rows[row].lease.get(), row);
+    if (&rows[row].lease->pool() == &pool) continue;
+    verdicts[row] = Code::kInvalidHandle;
+    if (result) result = fail(verdicts[row], "row {}'s lease is not of this pool", row);
   }
   std::ranges::sort(leases);
-  if (std::ranges::adjacent_find(leases) == leases.end()) return {};
-  return fail(Code::kInvalidArgument, "two rows have the same lease");
+  for (size_t at = 1; at < leases.size(); ++at) {
+    if (leases[at - 1].first != leases[at].first) continue;
+    const size_t first = leases[at - 1].second;
+    const size_t second = leases[at].second;
+    verdicts[first] = verdicts[second] = Code::kInvalidArgument;
+    if (result) result = fail(verdicts[first], "rows {} and {} have the same lease", first, second);
+  }
+  return result;
 }
 
 }  // namespace
@@ -88,6 +96,7 @@ class StepPin::Checker {
   Status check_padding(size_t row, size_t group) const {
     const auto reserved_end =
         static_cast<int64_t>(pool_.reserved_pages() * groups_[group].slot_count());
+    if (tables_[group].slots.empty()) return check_padding_table(row, group);
     for (const int64_t slot : slots_of(row, group)) {
       if (slot < reserved_end) continue;
       return fail(Code::kOwnership, "padding goes to slot {} of group {}, which is not reserved",
@@ -96,15 +105,31 @@ class StepPin::Checker {
     return {};
   }
 
+  // With no slot mapping, the kernels write through it.
+  Status check_padding_table(size_t row, size_t group) const {
+    if (rows_[row].positions.empty()) return {};
+    KVSAFE_TRY(check_has_room(row, group));
+    for (const uint32_t page : table_of(row, group)) {
+      if (page < pool_.reserved_pages() || page == KVSAFE_NO_PAGE) continue;
+      return fail(Code::kOwnership, "padding goes to page {} of group {}, which is not reserved",
+                  page, group);
+    }
+    return {};
+  }
+
+  Status check_has_room(size_t row, size_t group) const {
+    const uint64_t end = rows_[row].positions.end;
+    const uint64_t count = rows_[row].pages_in(groups_[group]);
+    if (count <= tables_[group].row_stride && count >= groups_[group].pages_for(end)) return {};
+    return fail(Code::kInvalidArgument,
+                "{} positions are given {} entries of group {}'s table, which has room for {}", end,
+                count, group, tables_[group].row_stride);
+  }
+
   Status check_request(size_t row, size_t group) {
     const auto& [lease, positions, page_count] = rows_[row];
     const Group& paging = groups_[group];
-    if (rows_[row].pages_in(paging) > tables_[group].row_stride ||
-        rows_[row].pages_in(paging) < paging.pages_for(positions.end)) {
-      return fail(Code::kInvalidArgument,
-                  "{} positions are given {} entries of group {}'s table, which has room for {}",
-                  positions.end, rows_[row].pages_in(paging), group, tables_[group].row_stride);
-    }
+    KVSAFE_TRY(check_has_room(row, group));
     KVSAFE_TRY(lease->check(group, table_of(row, group), positions.begin,
                             coming_.empty() ? nullptr : &coming_[group]));
     if (positions.empty()) return {};
@@ -112,22 +137,15 @@ class StepPin::Checker {
     return check_slots(row, group);
   }
 
-  // A page that was given up keeps its tag while it is quarantined, so tags are not enough here.
-  Status check_slots(size_t row, size_t group) {
+  // The table has passed its check.
+  Status check_slots(size_t row, size_t group) const {
     const Group& paging = groups_[group];
     const Range positions = rows_[row].positions;
-    const Range ordinals = paging.ordinals_of(positions);
-    own_pages_.clear();
-    rows_[row].lease->append_pages(group, ordinals, own_pages_);
-    if (!std::ranges::equal(own_pages_,
-                            table_of(row, group).subspan(ordinals.begin, ordinals.size()))) {
-      return fail(Code::kOwnership, "group {}'s table writes a page that was given up", group);
-    }
+    const std::span<const uint32_t> table = table_of(row, group);
     uint64_t position = positions.begin;
     for (const int64_t slot : slots_of(row, group)) {
-      const uint64_t own =
-          own_pages_[position / paging.page_tokens - ordinals.begin] * paging.slot_count() +
-          position % paging.slot_count();
+      const uint64_t own = table[position / paging.page_tokens] * paging.slot_count() +
+                           position % paging.slot_count();
       if (static_cast<uint64_t>(slot) != own) {
         return fail(Code::kOwnership, "position {} goes to slot {} of group {}, but its own is {}",
                     position, slot, group, own);
@@ -156,13 +174,12 @@ class StepPin::Checker {
   const std::span<const StepTables> tables_;
   std::vector<uint64_t> first_slots_;
   std::vector<ComingWrites> coming_;  // By group, once a row has failed.
-  std::vector<uint32_t> own_pages_;
 };
 
 Result<StepPin> StepPin::begin(Pool& pool, std::span<const StepRow> rows,
                                std::span<const StepTables> tables, Stream stream,
                                std::span<Code> verdicts) {
-  KVSAFE_TRY(check_leases_are_distinct(pool, rows));
+  KVSAFE_TRY(check_leases_are_distinct(pool, rows, verdicts));
   const std::vector<Group>& groups = pool.layout().groups();
   StepPin step;
   step.reads.reserve(rows.size());

@@ -156,6 +156,51 @@ TEST_F(Picking, ADuplicateGivesWayToTheSharedPage) {
   EXPECT_TRUE(guest.is_exact(twin, 10));
 }
 
+TEST_F(Picking, AStaleTableCannotUseAPageThatWasGivenUp) {
+  guest.release(guest.prefill(prompt, {5, 6, 7}));
+  Request& request = guest.prefill(prompt, {1, 2, 3});
+  Guest::add(request, {4});
+  const Pin pin = Pin::create(kvsafe_pin_read, request.lease.get(), nullptr);
+  Guest::share(request, {5});
+  trim(request, 0, 3);
+  request.tables[0] = {1, 2, 3};
+  EXPECT_REFUSED(Guest::check(request, 10), KVSAFE_E_OWNERSHIP, "page 1");
+  request.tables[0] = {5, 2, 3, 4};
+  EXPECT_REFUSED(Guest::check(request, 10), KVSAFE_E_OWNERSHIP, "given up");
+}
+
+TEST_F(Picking, APageThatAnotherLeaseWaitsForCannotBeTrimmed) {
+  Request& writer = guest.claim(prompt);
+  Guest::add(writer, {1});
+  Guest::share(guest.claim(prompt), {1});
+  EXPECT_REFUSED(trim(writer, 0, 0), KVSAFE_E_INVALID_STATE, "another lease");
+}
+
+TEST_F(Picking, ATokenThatWasAddedAsFinalCannotBeTruncated) {
+  Request& request = guest.prefill(count_up(2), {1});
+  request.tokens = count_up(4);
+  cli::call(kvsafe_lease_add_tokens, request.lease.get(), &request.tokens[2], 1);
+  guest.compute(request, 2);
+  Guest::await_pin_count(request);
+  EXPECT_REFUSED(truncate(request, 2), KVSAFE_E_INVALID_STATE, "final");
+  truncate(request, 3);
+}
+
+TEST_F(Picking, TruncatingDoesNotExcuseWhatAnAbandonedWriteLeft) {
+  Request& request = guest.prefill(count_up(2), {1});
+  request.tokens = count_up(4);
+  {
+    Step abandoned = guest.plan({{&request, 2}});
+    guest.pin(abandoned);
+  }
+  Guest::await_pin_count(request);
+  truncate(request, 1);
+  EXPECT_REFUSED(guest.compute(request, 2), KVSAFE_E_INVALID_STATE, "abandoned");
+  guest.compute(request, 3);
+  truncate(request, 2);
+  guest.compute(request, 1);
+}
+
 TEST_F(Picking, RejectedDraftsAreUnreadableUntilTheyAreWrittenAgain) {
   Request& request = guest.prefill(count_up(6), {1, 2, 3});
   request.tokens = count_up(11);

@@ -34,13 +34,14 @@ class Sglang : public Deployments {
     Guest& guest = from[0];
     if (abort == Abort::kBeforeInit) return refuse(guest, nullptr);
     Request& request = guest.claim(prompt);  // KVSender.__init__
-    guest.allocate(request);                 // alloc_extend
     const uint64_t offering = guest.next_operation();
     const auto offer =  // KVSender.init
         Transfer::create(kvsafe_transfer_offer, guest.endpoint(), room.data(), room_size,
                          request.lease.get(), nullptr, nullptr, guest.queue(), offering);
     for (uint64_t first = 0; first < prompt.size(); first += kChunkTokens) {
       const kvsafe_region chunk{sizeof chunk, first, std::min(kChunkTokens, prompt.size() - first)};
+      const auto page = static_cast<uint32_t>(1 + first / 4);
+      Guest::add(request, {page, page + 1});         // alloc_extend
       guest.compute(request, chunk.position_count);  // run_batch
       cli::call(kvsafe_transfer_add_seal, offer.get(), guest.seal(request, &chunk).get());  // send
       if (abort == Abort::kInMidTransfer) cli::call(kvsafe_transfer_cancel, offer.get());

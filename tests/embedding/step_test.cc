@@ -58,11 +58,16 @@ TEST_F(Steps, AWrongTableOrSlotFailsItsRowAloneAndPinsNothing) {
 TEST_F(Steps, MalformedArgumentsAreNamed) {
   Step twice = guest.plan({{&alice, 1}, {&alice, 1}});
   EXPECT_REFUSED(guest.pin(twice), KVSAFE_E_INVALID_ARGUMENT, "same lease");
+  EXPECT_EQ(twice.verdicts, Verdicts(2, KVSAFE_E_INVALID_ARGUMENT));
   Step short_mapping = plan();
   short_mapping.slots[0].pop_back();
   EXPECT_REFUSED(guest.pin(short_mapping), KVSAFE_E_INVALID_ARGUMENT, "8 slots");
   Step step = plan();
   EXPECT_REFUSED(Guest({}).pin(step), KVSAFE_E_INVALID_HANDLE, "not of this pool");
+  EXPECT_EQ(step.verdicts, (Verdicts{KVSAFE_E_INVALID_HANDLE, KVSAFE_OK, KVSAFE_E_INVALID_HANDLE}));
+  cli::call(kvsafe_lease_release, bob.lease.get());
+  EXPECT_REFUSED(guest.pin(step), KVSAFE_E_INVALID_HANDLE, "lease");
+  EXPECT_EQ(step.verdicts, (Verdicts{KVSAFE_OK, KVSAFE_OK, KVSAFE_E_INVALID_HANDLE}));
 }
 
 TEST_F(Steps, AnEngineThatClaimsAWholePromptAndWritesOneTokenCannotSealOrReadIt) {
@@ -123,6 +128,10 @@ TEST(States, AreReadAtTheirOwnLengthAloneAndLostWithAnAbandonedStep) {
   EXPECT_REFUSED(cli::call(kvsafe_lease_truncate, request.lease.get(), 6), KVSAFE_E_INVALID_STATE,
                  "state");
   EXPECT_REFUSED(Guest::share(guest.claim(count_up(10)), {3}), KVSAFE_E_OWNERSHIP, "never shared");
+  Step padded = guest.plan({{nullptr, 1}});
+  guest.pin(padded);
+  padded.pages[0][0] = 3;
+  EXPECT_REFUSED(guest.pin(padded), KVSAFE_E_OWNERSHIP, "padding goes to page 3");
   kvsafe_region so_far{sizeof so_far, 0, 6};
   EXPECT_REFUSED(guest.seal(request, &so_far), KVSAFE_E_INVALID_STATE, "taken in more");
   {

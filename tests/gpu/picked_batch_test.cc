@@ -63,5 +63,34 @@ TEST(PickedBatch, TheDeviceAgreesWithTheHostWhateverSlipsInATable) {
   EXPECT_GT(std::ranges::min(seen), 20);
 }
 
+TEST(PickedBatch, AStateMustHaveTheRowsLength) {
+  Guest guest({.groups = {{.flags = KVSAFE_GROUP_STATE}}});
+  const kvsafe_batch_row row{sizeof row, guest.prefill(count_up(6), {1}).lease.get(), 5, 1};
+  const auto batch =
+      cli::Owned<kvsafe_batch, kvsafe_batch_release>::create(kvsafe_batch_create, guest.pool(), 1);
+  EXPECT_REFUSED(cli::call(kvsafe_batch_begin, batch.get(), &row, 1, sizeof row, nullptr),
+                 KVSAFE_E_OWNERSHIP, "after 6 tokens, not 5");
+}
+
+TEST(PickedPages, Fault4ASealOfSharedPagesWaitsForTheirWritersStream) {
+  Guest guest({});
+  Request& writer = guest.claim(count_up(4));
+  Guest::add(writer, {1});
+  on_gpu::HostStream stream;
+  stream.stall();
+  cli::call(kvsafe_pin_commit,
+            Pin::create(kvsafe_pin_write, writer.lease.get(), nullptr, stream.get()).get());
+  Request& reader = guest.claim(count_up(4));
+  Guest::share(reader, {1});
+  const Seal seal =
+      Seal::create(kvsafe_seal_create, reader.lease.get(), nullptr, nullptr, guest.queue(), 1);
+  kvsafe_event event{};
+  size_t count = 0;
+  cli::call(kvsafe_queue_poll, guest.queue(), &event, 1, sizeof event, &count, 100);
+  stream.resume();
+  ASSERT_EQ(count, 0U);
+  EXPECT_TRUE(ended_as(guest.await(1), KVSAFE_STATE_FINISHED, KVSAFE_OK));
+}
+
 }  // namespace
 }  // namespace kvsafe::embedding

@@ -288,7 +288,7 @@ void picked_pages(Trial& trial) {
   OK(kvsafe_scope_create, "alice", 5, nullptr, 0, nullptr, 0, &scope);
   for (const size_t index : {0, 1}) {
     SWEEP(kvsafe_lease_claim, pool, scope, tokens.data(), 6, &leases[index]);
-    SWEEP(kvsafe_lease_add_tokens, leases[index], &tokens[6], 6);
+    SWEEP(kvsafe_lease_add_tokens, leases[index], &tokens[6], index == 0 ? 6 : 2);
     SWEEP(kvsafe_lease_add_pages, leases[index], 0, &pages[3 * index], 3, 0, nullptr);
   }
   const kvsafe_step_tables tables{sizeof tables, pages.data(), 3};

@@ -182,6 +182,11 @@ TEST(Manifests, BindEachBlockToItsShard) {
     std::copy_n(source.bytes_of(at / 4, 4 + at % 4, 0)[0], 8,
                 destination.bytes_of(at / 4, 4 + at % 4, 0)[0]);
   }
+  // As it was sent, it is of nothing that this rank waits for.
+  cli::call(kvsafe_pin_verify, pin.get(), manifest.data(), size, destination.queue(), 1);
+  EXPECT_TRUE(ended_as(destination.await(1), KVSAFE_STATE_FINISHED, KVSAFE_OK));
+  EXPECT_REFUSED(cli::call(kvsafe_pin_commit, pin.get()), KVSAFE_E_INTEGRITY, "never arrived");
+
   constexpr size_t kShardsAt = 56;
   ASSERT_EQ(std::pair(manifest[kShardsAt], manifest[kShardsAt + 8]), std::pair('\0', '\1'));
   ++manifest[kShardsAt];
