@@ -13,6 +13,8 @@ using TagBits = uint64_t __attribute__((vector_size(sizeof(Tag))));
 static_assert(std::endian::native == std::endian::little && offsetof(Tag, ordinal) == 8 &&
               offsetof(Tag, written) == 12);
 
+constexpr size_t kAhead = 64;  // Entries, by which a tag is asked for before it is compared.
+
 }  // namespace
 
 Result<PageGroup> PageGroup::make(uint64_t page_count, bool has_free_list, bool lists_changes) {
@@ -52,8 +54,13 @@ bool PageGroup::are_full(std::span<const uint32_t> table, Range ordinals, Owner 
   const std::span<const Tag> all = tags();
   TagBits expected{static_cast<uint64_t>(owner), ordinals.begin | (page_tokens << 32)};
   TagBits differences{};
+  const std::span<const uint32_t> pages = table.subspan(ordinals.begin, ordinals.size());
 #pragma GCC unroll 4
-  for (const uint32_t page : table.subspan(ordinals.begin, ordinals.size())) {
+  for (size_t at = 0; at < pages.size(); ++at) {
+    if (at + kAhead < pages.size()) {
+      __builtin_prefetch(&all[std::min<size_t>(pages[at + kAhead], all.size() - 1)], 0, 2);
+    }
+    const uint32_t page = pages[at];
     if (page >= all.size()) return false;
     differences |= std::bit_cast<TagBits>(all[page]) ^ expected;
     expected += TagBits{0, 1};

@@ -40,11 +40,12 @@ double time_ns(Work work) {
   return std::chrono::duration<double, std::nano>(Clock::now() - start).count();
 }
 
-double resident_bytes() {
-  malloc_trim(0);
+// All that is mapped for data, less what malloc() has been given back.
+double allocated_bytes() {
+  std::ifstream counts("/proc/self/statm");
   double pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;
-  return pages * getpagesize();
+  for (int field = 0; field < 6; ++field) counts >> pages;
+  return pages * getpagesize() - static_cast<double>(mallinfo2().fordblks);
 }
 
 // Its pages are in a random order, as after long use.
@@ -114,14 +115,14 @@ class Engine {
   Owned<kvsafe_pool, kvsafe_pool_release> pool;
 };
 
-// All that the process grows by. A live request keeps its tokens twice, and a cached page once.
+// A live request keeps its tokens twice, and a cached page once.
 void measure_bookkeeping() {
   constexpr uint64_t kRequestTokens = 8192;
   constexpr size_t kRequestPages = kRequestTokens / kPageTokens;
   Engine engine(8 * kLongestTokens, 1, 1);
-  const double before = resident_bytes();
+  const double before = allocated_bytes();
   const auto note = [&](const char* name) {
-    results[name] = {(resident_bytes() - before) / static_cast<double>(engine.pages().size())};
+    results[name] = {(allocated_bytes() - before) / static_cast<double>(engine.pages().size())};
   };
   engine.adopt();
   std::vector<Lease> leases;
