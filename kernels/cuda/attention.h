@@ -252,11 +252,12 @@ class Attention {
       const Fold add(totals_[half],
                      {softmaxes[half].peak, sum_of_lanes(softmaxes[half].weight, 1, 4)});
       if (!is_real(half)) continue;
-      float* const sum = partial(half) + lane_index() % 4 * 16;
+      float* const sum = partial(half);
       KVSAFE_UNROLL
       for (uint32_t part = 0; part < kHead / 32; ++part) {
         // Loads come before stores, so that they are in flight together.
-        float* const own = sum + part / 2 * 64 + part % 2 * 8;
+        const uint32_t first = part / 2 * 64 + lane_index() % 4 * 16 + part % 2 * 8;
+        float* const own = sum + first;
         std::array<float, 8> totals;
         KVSAFE_UNROLL
         for (uint32_t i = 0; i < 8; ++i) totals[i] = add.needs_total() ? own[i] : 0;

@@ -21,7 +21,7 @@ class Stretch {
       std::array<Chunk, kRound> chunks{};
       KVSAFE_UNROLL
       for (uint32_t i = 0; i < kRound; ++i) {
-        if (first + 4 * i < end_) chunks[i] = load_chunk(logits_ + first + 4 * i);
+        if (const uint32_t at = first + 4 * i; at < end_) chunks[i] = load_chunk(logits_ + at);
       }
       KVSAFE_UNROLL
       for (uint32_t i = 0; i < 4 * kRound; ++i) {

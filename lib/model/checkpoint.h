@@ -23,7 +23,7 @@ Result<Json> read_config_json(const std::string& path);
 // the weights can tell: their type, and whether the output is tied.
 struct CheckpointOutline {
   // It refuses what Checkpoint::open() would refuse in the file.
-  static Result<CheckpointOutline> read(const Json& config);
+  static Result<CheckpointOutline> read(const Json& json);
 
   ModelDescription description;
   Dtype weight_dtype = Dtype::kF32;

@@ -200,7 +200,7 @@ void Guest::allocate(Request& request, uint32_t flags) {
   }
 }
 
-void Guest::release(Request& request) {
+void Guest::release(Request& request) const {
   const uint64_t before = stats().pages_quarantined;
   request.lease = {};
   await_quarantined(before);

@@ -97,7 +97,7 @@ class Guest {
   static void share(Request& request, const Pages& pages, uint32_t group = 0);
   // Adds unused pages to every group, from the last down, until they hold all of its tokens.
   void allocate(Request& request, uint32_t flags = 0);
-  void release(Request& request);
+  void release(Request& request) const;
   // Claims a prompt on those pages, and computes it.
   Request& prefill(const Tokens& tokens, const Pages& pages, const std::string& tenant = "alice");
 

@@ -37,7 +37,7 @@ struct Posted {
 constexpr size_t kNameBytes = 64;
 
 const char* host_id() {
-  const char* const id = std::getenv("NCCL_HOSTID");
+  const char* const id = std::getenv("NCCL_HOSTID");  // NOLINT(concurrency-mt-unsafe)
   return id ? id : "";
 }
 
