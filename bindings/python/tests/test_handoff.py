@@ -176,6 +176,22 @@ def test_a_receiver_commits_neither_early_nor_after_closing(pair):
     assert not pair.destination.can_read(pair.there, 1)
 
 
+def test_a_commit_that_has_failed_fails_again(pair, monkeypatch):
+    pair.source.compute(pair.here)
+    sender, receiver = pair.sender(), pair.receiver()
+    sender.send()
+    receiver.result(PATIENCE_S)
+
+    def refuse(_):
+        raise kvsafe.Error(Code.INVALID_STATE, "its stream is being captured")
+
+    monkeypatch.setattr(kvsafe.ReceivePin, "commit", refuse)
+    for _ in range(2):
+        with pytest.raises(kvsafe.Error, match="captured"):
+            receiver.commit()
+    assert not pair.destination.can_read(pair.there, 1)
+
+
 def test_a_dropped_receiver_cancels_its_sender_and_frees_its_pages(pair):
     pair.source.compute(pair.here)
     sender, receiver = pair.sender(), pair.receiver()

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import kvsafe
-from kvsafe import Code, Row, Scope, Tables
+from kvsafe import Code, Region, Row, Scope, Tables
 from toy_engine import ALICE, PROMPT, Engine
 
 
@@ -66,6 +66,15 @@ def test_padding_may_be_longer_than_any_table_and_is_checked_too(engine):
     with pytest.raises(kvsafe.StepError, match="padding"):
         engine.pool.pin_step(rows, [Tables([[3], []], [48, *[-1] * 62, 49])])
     engine.pool.pin_step(rows, [Tables([[3], []], [48, *[-1] * 63])]).commit()
+
+
+@pytest.mark.parametrize("padding", [Row(None, 0, 17), Row(None, 0, 1, 2)], ids=str)
+def test_padding_without_a_slot_mapping_is_never_read_beyond_its_table(engine, padding):
+    rows = [Row(lease_on(engine, [3]), 0, 1), padding]
+    tables = np.array([[3, -1], [-1, -1]], np.int32)
+    with pytest.raises(kvsafe.InvalidArgumentError, match="needs 2 of 2"):
+        engine.pool.pin_step(rows, [Tables(tables[:, :1])])
+    engine.pool.pin_step(rows, [Tables(tables)]).commit()
 
 
 @pytest.mark.parametrize(
@@ -137,6 +146,20 @@ def test_kv_that_fails_its_check_can_be_neither_committed_nor_read(engine):
             with pytest.raises(kvsafe.IntegrityError):
                 accept()
     assert not engine.can_read(there, 1)
+
+
+def test_a_manifest_outside_a_pin_verifies_nothing_and_allows_no_commit(engine):
+    here, there = engine.compute(lease_on(engine, [3, 9])), lease_on(engine, [7, 2])
+    with here.seal(Region(range(16))) as seal, there.pin_receive(Region(range(8))) as pin:
+        with here.seal(Region(range(16, 20))) as outside:
+            assert pin.verify(outside.manifest()).result().kv_bytes_verified == 0
+        for accept in (pin.check, pin.commit):
+            with pytest.raises(kvsafe.Error):
+                accept()
+        engine.cache[:, 7] = engine.cache[:, 3]
+        assert pin.verify(seal.manifest()).result().kv_bytes_verified > 0
+        pin.commit()
+    assert engine.can_read(there, 8)
 
 
 def test_a_pool_that_picks_pages_grows_its_leases_and_checks_its_capacity():

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import threading
 import weakref
 from dataclasses import replace
 
@@ -81,6 +82,14 @@ def test_events_name_the_blocks_that_enter_and_leave_the_cache(node):
     assert asyncio.run(the_rest()) == [kvsafe.BlockRemoved] * 2
 
 
+def test_events_end_when_their_node_is_dropped(tiny_checkpoint):
+    async def listen(events):
+        return [event async for event in events]
+
+    events = kvsafe.DecodeNode(tiny_checkpoint, events=True, **SIZES).events()
+    assert asyncio.run(asyncio.wait_for(listen(events), PATIENCE_S)) == []
+
+
 def test_only_a_group_shares_its_cache_between_tenants(node):
     scopes = Scope("alice", group="team"), Scope("bob", group="team"), Scope("bob")
     ends = [node.generate(PROMPT, scope=scope, max_tokens=1).result() for scope in scopes]
@@ -138,18 +147,43 @@ def test_the_machines_transports_can_be_inspected():
     assert {check.name: check.passed for check in kvsafe.inspect_network()}["tcp"]
 
 
+class Dropping(logging.Logger):
+    """Drops what it holds from inside the log sink, as the collector might."""
+
+    def __init__(self):
+        super().__init__("node")
+        self.held, self.threads = [], set()
+
+    def handle(self, record):
+        self.threads.add(threading.get_ident())
+        self.held.clear()
+
+
+def test_the_collector_may_meet_a_stream_on_its_nodes_own_thread(
+    tiny_checkpoint, dialling, prefill, monkeypatch
+):
+    logger, cancel, cancelling = Dropping(), kvsafe.Request.cancel, []
+
+    def watched(request):
+        cancelling.append(threading.get_ident())
+        cancel(request)
+
+    monkeypatch.setattr(kvsafe.Request, "cancel", watched)
+    with kvsafe.DecodeNode(tiny_checkpoint, dialling, logger=logger, **SIZES) as node:
+        request = node.submit(PROMPT, use_masks=True, mask_timeout_ms=1000 * PATIENCE_S)
+        request.set_mask([-1] * 3)
+        logger.held.append(iter(request))
+        next(logger.held[0])
+        node.add_prefill(prefill.info.address)  # It logs the connection.
+        assert request.wait(PATIENCE_S).state is State.CANCELLED
+    assert logger.threads.isdisjoint(cancelling)
+
+
 def test_the_collector_may_meet_a_node_on_that_nodes_own_thread(
     tiny_checkpoint, listening, node, tmp_path
 ):
-    lines, holder = [], []
-
-    class Dropping(logging.Handler):
-        def emit(self, record):
-            lines.append(record.getMessage())
-            holder.clear()
-
-    logger = logging.Logger("node")
-    logger.addHandler(Dropping())
+    logger = Dropping()
+    holder = logger.held
     kvsafe.generate_key(tmp_path / "other.key")
     network = replace(listening, key_file=tmp_path / "other.key")
     holder.append(kvsafe.PrefillNode(tiny_checkpoint, network, logger=logger, **SIZES))
@@ -158,4 +192,4 @@ def test_the_collector_may_meet_a_node_on_that_nodes_own_thread(
     # The wrong key makes it log, and the handler drops its last reference.
     node.add_prefill(holder[0].info.address)
     eventually(lambda: sink() is None)
-    assert lines
+    assert logger.threads

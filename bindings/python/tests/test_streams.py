@@ -76,10 +76,14 @@ def test_cancelling_a_task_cancels_both_halves(node, prefill, wait):
 
 def test_ctrl_c_ends_a_wait_and_cancels_both_halves(node, prefill):
     request = start_endless(node, prefill)
+
+    def press(waiter):
+        eventually(lambda: request._reply.wakers)
+        signal.pthread_kill(waiter, signal.SIGINT)
+
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        # The timer runs only if the wait has released the GIL.
-        threading.Timer(0.05, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+        threading.Thread(target=press, args=[threading.get_ident()]).start()
         with pytest.raises(KeyboardInterrupt):
             list(request)
     finally:

@@ -9,7 +9,7 @@ import torch
 
 import kvsafe
 from kvsafe import DType, Layout, Plane
-from toy_engine import PATIENCE_S
+from toy_engine import PATIENCE_S, eventually
 
 PROMPT = list(range(20))
 
@@ -157,7 +157,7 @@ def test_memory_lives_exactly_as_long_as_the_last_thing_that_can_touch_it(holder
     gc.collect(0)
     assert alive() is not None
     last.close()
-    assert alive() is None
+    eventually(lambda: alive() is None)
 
 
 def test_a_view_of_the_pools_own_memory_outlives_the_pool():

@@ -5,6 +5,7 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn, Self
 
 from kvsafe import _abi
@@ -72,10 +73,13 @@ class Handle(Closeable):
 
 
 def _collect(kind: type[Handle], handle: _abi.Id, keep: object, owner: int) -> None:
-    if owner != os.getpid():
-        return  # A child of fork() has none of the library's threads.
+    if owner == os.getpid():  # A child of fork() has none of the library's threads.
+        clean_up(kind._release, handle, keep)
+
+
+def clean_up(function: Callable[..., object], *arguments: object) -> None:
+    """For the collector, which can run in a log sink or a runner, where a call could deadlock."""
     if isinstance(threading.current_thread(), threading._DummyThread):
-        # The collector can run inside a log sink or a runner, where a release would deadlock.
-        _thread.start_new_thread(kind._release, (handle, keep))
+        _thread.start_new_thread(function, arguments)
     else:
-        kind._release(handle, keep)
+        function(*arguments)

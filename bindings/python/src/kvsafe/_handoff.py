@@ -270,8 +270,13 @@ class Receiver(_Handoff):
             if outcome is None:
                 raise Error(Code.INVALID_STATE, "the hand-off has not ended; wait for its verdict")
             outcome.check()
-            while self._pins:
-                self._pins.popitem()[1].commit()
+            try:
+                for group in list(self._pins):
+                    self._pins[group].commit()
+                    del self._pins[group]
+            except Error as error:
+                self._fail(outcome_of_error(error))  # Or a second call would find nothing to do.
+                raise
 
     def _conclude(self) -> Outcome:
         super()._let_go()

@@ -53,7 +53,10 @@ class Lease(Handle):
         self._call("lease_grow", position_count)
 
     def truncate(self, position_count: int) -> None:
-        """Makes the positions from `position_count` on unwritten again. Their pages stay."""
+        """Makes the positions from `position_count` on unwritten again. Their pages stay.
+
+        Do it before `add_tokens` names any of them.
+        """
         self._call("lease_truncate", position_count)
 
     # ---- Where the host picks the pages ----

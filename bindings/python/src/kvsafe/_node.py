@@ -3,6 +3,7 @@
 import ctypes as c
 import logging
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar, Unpack
 
 from kvsafe import _abi
@@ -48,6 +49,15 @@ def plan(
     config, raw = struct(_abi.NodeConfig, model_path=model, **options), _abi.Plan()
     call("node_plan", config, concurrency, memory_bytes, raw)
     return record(Plan, raw)
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """What lasts until a node is released."""
+
+    config: _abi.NodeConfig  # It holds the callbacks, and through a runner's its tensors.
+    queue: Queue
+    inbox: Inbox | None
 
 
 class Node(Handle):
@@ -100,15 +110,15 @@ class Node(Handle):
             log=log_sink(logger),
             **values,
         )
-        # The config holds the callbacks, and through a runner's its tensors.
-        super().__init__(create("node_create", config), config)
+        super().__init__(create("node_create", config), _Parts(config, self._queue, self._inbox))
         self.info = self._read(NodeInfo, _abi.NodeInfo(), "node_get_info")
 
-    def close(self) -> None:
-        super().close()
-        if self._inbox is not None:
-            self._inbox.closed = True
-            self._queue.wake(self._inbox)
+    @classmethod
+    def _release(cls, handle: _abi.Id, keep: Any) -> None:
+        super()._release(handle, keep)
+        if keep.inbox is not None:
+            keep.inbox.closed = True
+            keep.queue.wake(keep.inbox)
 
     def _read(self, kind: type[_T], raw: _abi.Struct, name: str, *arguments: object) -> _T:
         self._call(name, *arguments, raw)

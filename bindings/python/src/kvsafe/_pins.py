@@ -43,7 +43,11 @@ class ReceivePin(_Reservation):
         self._queue = queue
 
     def verify(self, manifest: bytes) -> Operation:
-        """Checks what the host's own transport has written. Any failure spoils the pin."""
+        """Checks what the host's own transport has written. Any failure spoils the pin.
+
+        Blocks outside the pin are ignored, even if that is all of them. So only `check` or
+        `commit` says that everything has arrived.
+        """
         tracker = Tracker()
         self._call("pin_verify", *sized(manifest), *self._queue.route(tracker))
         return Operation(self._queue, tracker)

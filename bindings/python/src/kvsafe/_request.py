@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from kvsafe import _abi
 from kvsafe._abi import State
-from kvsafe._handle import Handle
+from kvsafe._handle import Handle, clean_up
 from kvsafe._integers import Integers, words
 from kvsafe._native import read_array, string
 from kvsafe._operation import Operation, Tracker
@@ -151,7 +151,7 @@ class Request(Handle, Operation):
         try:
             yield
         except BaseException:
-            self.cancel()
+            clean_up(self.cancel)  # The collector may be closing a stream.
             raise
 
     def _is_decided(self) -> bool:

@@ -64,22 +64,27 @@ class Rows:
 
         leases, positions, tokens, pages = (self._words[column::5] for column in (1, 2, 3, 4))
         self.token_count = sum(tokens)
-        # Padding reads no table.
-        self._longest = max(compress(map(int.__add__, positions, tokens), leases), default=0)
-        self._widest = max(compress(pages, leases), default=0)
+        ends = list(map(int.__add__, positions, tokens))
+        self._reach = max(ends, default=0), max(pages, default=0)
+        self._reach_of_leases = self._reach
+        if 0 in leases:
+            longest, widest = (max(compress(each, leases), default=0) for each in (ends, pages))
+            self._reach_of_leases = longest, widest
 
-    def width(self, group: Group) -> int:
-        """How many entries of a table the library may read."""
-        return 1 if group.state else max(self._widest, -(-self._longest // group.page_tokens))
+    def width(self, group: Group, *, has_slots: bool) -> int:
+        """How many entries of a table the library may read. With slots, it skips the padding's."""
+        longest, widest = self._reach_of_leases if has_slots else self._reach
+        return 1 if group.state else max(widest, -(-longest // group.page_tokens))
 
 
 def tables_struct(tables: Tables, rows: Rows, group: Group, keep: list[object]) -> _abi.StepTables:
     """The library cannot see where an array ends, so their sizes are checked here."""
     pages = matrix(tables.pages, "page tables")
-    if pages.row_count < rows.count or pages.width < rows.width(group):
+    width = rows.width(group, has_slots=tables.slots is not None)
+    if pages.row_count < rows.count or pages.width < width:
         raise invalid(
             f"the page tables have {pages.row_count} rows of {pages.width} entries, but the step "
-            f"needs {rows.count} of {rows.width(group)}"
+            f"needs {rows.count} of {width}"
         )
     raw = _abi.StepTables()
     raw.pages, raw.row_stride = pages.entries.value, pages.row_stride

@@ -6,7 +6,7 @@ import socket
 import threading
 import time
 import zlib
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -239,13 +239,27 @@ class Rig(ExitStack):
         self.listener.listen()
         self.port = self.listener.getsockname()[1]
         self.server = Server(self.service, 0)
-        thread = threading.Thread(target=asyncio.run, args=[self.server.serve([self.listener])])
+        thread = threading.Thread(target=asyncio.run, args=[self._serve()])
         thread.start()
         self.callback(thread.join)
         self.callback(setattr, self.server, "should_exit", True)
         self.callback(self.resume)
         self.client = self.client_with("none")
         self.http = self.enter_context(http_for(self.port))
+
+    async def _serve(self):
+        self._loop = asyncio.get_running_loop()
+        await self.server.serve([self.listener])
+
+    @contextmanager
+    def frozen(self):
+        """What clients send meanwhile has arrived before the server starts their clocks."""
+        eventually(lambda: self.server.started)
+        gate = threading.Barrier(2, timeout=PATIENCE_S)
+        self._loop.call_soon_threadsafe(lambda: (gate.wait(), gate.wait()))
+        gate.wait()
+        yield
+        gate.wait()
 
     def client_with(self, key):
         return self.enter_context(client_for(self.port, key))

@@ -231,10 +231,11 @@ def test_connections_beyond_the_limit_are_closed_and_the_others_go_on(new_rig):
 def test_a_client_that_falls_silent_is_dropped_but_one_that_waits_for_us_is_not(new_rig):
     rig = new_rig(limits={"client_timeout_ms": 500})
     rig.kernels.stall()
-    waiting = rig.connect().post({"prompt": "x"})
-    idle, in_headers, in_body = (rig.connect() for _ in range(3))
-    in_headers.socket.sendall(b"POST /v1/comp")
-    in_body.socket.sendall(Wire.head("Content-Length: 10") + b"{")
+    with rig.frozen():
+        waiting = rig.connect().post({"prompt": "x"})
+        idle, in_headers, in_body = (rig.connect() for _ in range(3))
+        in_headers.socket.sendall(b"POST /v1/comp")
+        in_body.socket.sendall(Wire.head("Content-Length: 10") + b"{")
     assert idle.read_to_end() == in_headers.read_to_end() == b""
     assert in_body.read_to_end().startswith(b"HTTP/1.1 408")
     rig.resume()
@@ -246,7 +247,8 @@ def test_a_client_that_stops_reading_is_dropped(new_rig):
     rig.listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
     rig.kernels.stall(after_steps=400)
     body = {"messages": HELLO, "stream": True, "logprobs": True, "top_logprobs": 20}
-    rig.connect().post(body, "/v1/chat/completions")
+    with rig.frozen():
+        rig.connect().post(body, "/v1/chat/completions")
     eventually(lambda: rig.node.stats().requests_cancelled_total == 1)
     rig.resume()
     rig.wait_until_idle()

@@ -50,14 +50,18 @@ def checkpoint(tiny_checkpoint, tmp_path_factory):
 
 
 class Command(ExitStack):
-    def __init__(self, model, *flags):
+    def __init__(self, model, *flags, prelude=""):
+        """Each of its Python processes runs `prelude` first."""
         super().__init__()
+        site = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        (site / "sitecustomize.py").write_text(textwrap.dedent(prelude))
+        path = os.pathsep.join([str(site), ENVIRONMENT["PYTHONPATH"]])
         self._log = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self.scratch = Path(self.enter_context(tempfile.TemporaryDirectory()))
         words = [model, "--port", 0, "--threads", 1, *flags]
         self.process = subprocess.Popen(
             [sys.executable, "-m", "kvsafe.serve", *map(str, words)],
-            env=ENVIRONMENT | {"TMPDIR": str(self.scratch)},
+            env=ENVIRONMENT | {"TMPDIR": str(self.scratch), "PYTHONPATH": path},
             stdout=subprocess.PIPE,
             stderr=self._log,
             text=True,
@@ -175,7 +179,11 @@ def test_a_second_signal_ends_it_at_once(checkpoint):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=str)
 def test_the_prefill_node_ends_with_a_server_that_is_still_starting(checkpoint, number):
-    with Command(checkpoint) as command:
+    never_loads = """
+        import threading, kvsafe
+        kvsafe.PrefillNode = lambda *_, **__: threading.Event().wait()
+    """
+    with Command(checkpoint, prelude=never_loads) as command:
         eventually(lambda: len(command.processes()) == 2)
         command.process.send_signal(number)
         command.ends_with(-number)
@@ -195,6 +203,32 @@ def test_the_server_ends_with_an_error_if_its_prefill_node_dies(checkpoint):
         os.kill(command.wait_until_listening().prefill_pid(), signal.SIGKILL)
         command.ends_with(1)
         assert "the prefill node's process ended with status -9" in command.log()
+
+
+def test_the_server_ends_with_an_error_if_a_step_never_does(checkpoint):
+    stuck = f"""
+        import threading, numpy, kvsafe
+        from kvsafe.serve import _launch
+
+        def run(_):
+            print("stuck", flush=True)
+            threading.Event().wait()
+
+        layout = kvsafe.Layout([kvsafe.Plane.adopt(numpy.zeros((4, 16, 1), "f"), "page token")])
+        sizes = dict(vocab_size={VOCAB_SIZE}, context_tokens=64)
+        runner = kvsafe.Runner(run=run, layout=layout, model_id="x", **sizes)
+        real = kvsafe.DecodeNode
+        kvsafe.DecodeNode = lambda *_, tokenizer, **__: real(runner, tokenizer=tokenizer)
+        _launch._EXIT_PATIENCE_S = 0.1
+    """
+    flags = "--no-prefill-node", "--drain-timeout-ms", 1
+    with Command(checkpoint, *flags, prelude=stuck) as command:
+        wire = Wire(command.wait_until_listening().port).post(ENDLESS)
+        command.callback(wire.close)
+        assert command.process.stdout.readline() == "stuck\n"
+        command.process.terminate()
+        command.ends_with(1)
+        assert b"[DONE]" not in wire.read_to_end()
 
 
 def test_keys_can_be_changed_and_the_log_holds_no_key_or_text(checkpoint, tmp_path):
@@ -299,10 +333,11 @@ def test_a_port_in_use_is_found_before_the_model_is_sought():
 
 
 def test_a_log_that_nobody_reads_holds_nothing_up_and_counts_what_it_drops():
-    program = """
+    program = f"""
         import logging
-        from kvsafe.serve._log import start_log
-        log = start_log(logging.INFO)
+        from kvsafe.serve import _log
+        _log._FLUSH_PATIENCE_S = {PATIENCE_S}
+        log = _log.start_log(logging.INFO)
         for _ in range(5000):
             logging.warning("x" * 100)
         print("done", flush=True)

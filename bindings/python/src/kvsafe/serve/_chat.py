@@ -26,6 +26,9 @@ Message = Mapping[str, str]
 
 # It goes before a special token. No UTF-8 decodes to a lone surrogate, so no message can forge it.
 _MARK = "\ud800"
+# This goes before the start of one, which what follows may complete: `<|{{ role }}|>`.
+_START_MARK = "\ud801"
+_MARKS = re.compile(f"[{_MARK}{_START_MARK}]")
 
 
 class _Generation(Extension):
@@ -99,13 +102,14 @@ class ChatTemplate:
         self._ids = {it: tokenizer.encode(it, bare=True)[-1] for it in special_spellings(model)}
         self._special_ids = set(self._ids.values())
 
-        whole = _longest_of(self._ids)
-        start = _longest_of({it[:end] for it in self._ids for end in range(1, len(it))})
+        self._starts = {it[:end] for it in self._ids for end in range(1, len(it))}
+        whole, start = _longest_of(self._ids), _longest_of(self._starts)
         self._whole = re.compile(whole)
         self._whole_or_start = re.compile(rf"{whole}|(?:{start})\Z")
+        self._completed = re.compile(f"{_START_MARK}({whole})")
 
         tokens = _named_tokens(model, self._ids)
-        self._variables = {name: _mark(self._whole, token) for name, token in tokens.items()}
+        self._variables = {name: self._mark(self._whole, token) for name, token in tokens.items()}
 
         environment = _environment()
         try:
@@ -115,22 +119,34 @@ class ChatTemplate:
         except jinja2.TemplateSyntaxError as error:
             raise SetupError(f"line {error.lineno} of the chat template: {error}") from error
 
+    def _mark(self, pattern: re.Pattern[str], text: str) -> str:
+        return pattern.sub(
+            lambda it: (_START_MARK if it[0] in self._starts else _MARK) + it[0], text
+        )
+
     def _mark_tree(self, parent: nodes.Node) -> None:
-        # Text that something may follow can hold just the start of a token: `<|{{ role }}|>`.
+        # Only text that something may follow can hold just the start of a token.
         joins = isinstance(parent, nodes.Output | nodes.Add | nodes.Concat)
         pattern = self._whole_or_start if joins else self._whole
         for node in parent.iter_child_nodes():
             if isinstance(node, nodes.TemplateData):
-                node.data = _mark(pattern, node.data)
+                node.data = self._mark(pattern, node.data)
             elif isinstance(node, nodes.Const) and isinstance(node.value, str):
-                node.value = _mark(pattern, node.value)
+                node.value = self._mark(pattern, node.value)
             self._mark_tree(node)
 
     def encode(
         self, messages: Sequence[Message], switches: Mapping[str, bool] | None = None
     ) -> list[int]:
         """The prompt for the assistant's next turn. `switches` are variables of the template's."""
-        opening, turns = self._cut(self._render(messages, switches or {}))
+        marked = self._render(messages, switches or {})
+        # What the template completes must not depend on what the messages say.
+        if completed := self._completed.findall(marked):
+            blank = self._render(list(map(_blanked, messages)), switches or {})
+            if completed != self._completed.findall(blank):
+                raise invalid("messages", "they would complete a special token of the template's")
+
+        opening, turns = self._cut(marked)
         text = opening + "".join(special + rest for special, rest in turns)
         if tokens := self._encode_if_only(text, [special for special, _ in turns]):
             return tokens
@@ -145,7 +161,7 @@ class ChatTemplate:
 
     def _render(self, messages: Sequence[Message], switches: Mapping[str, bool]) -> str:
         for message in messages:
-            if any(_MARK in text for text in message.values()):
+            if any(map(_MARKS.search, message.values())):
                 raise invalid("messages", "they are not valid Unicode")
         given = {
             "messages": messages,
@@ -159,7 +175,7 @@ class ChatTemplate:
         try:
             return self._template.render({**given, **switches})
         except _RefusalError as refusal:
-            problem = str(refusal).replace(_MARK, "")
+            problem = _MARKS.sub("", str(refusal))
             raise invalid("messages", f"the chat template refuses them: {problem}") from None
         except Exception as error:  # A template can raise whatever Python can.
             problem = f"the chat template fails on them with {type(error).__name__}"
@@ -167,7 +183,7 @@ class ChatTemplate:
 
     def _cut(self, marked: str) -> tuple[str, list[tuple[str, str]]]:
         """The text before the first special token, and then each with the text after it."""
-        opening, *pieces = marked.split(_MARK)
+        opening, *pieces = _MARKS.split(marked)
         turns = [("", [opening])]
         for piece in pieces:
             if found := self._whole.match(piece):
@@ -186,5 +202,9 @@ class ChatTemplate:
         return self._tokenizer.encode(text, bare=True, literal=True)
 
 
-def _mark(pattern: re.Pattern[str], text: str) -> str:
-    return pattern.sub(lambda found: _MARK + found[0], text)
+def _blanked(message: Message) -> Message:
+    """A message of the same shape, with none of the client's words. A role is from a fixed list."""
+    return {
+        name: "\ufffd" if name != "role" and text.strip() else text
+        for name, text in message.items()
+    }

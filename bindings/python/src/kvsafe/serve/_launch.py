@@ -3,9 +3,11 @@
 import argparse
 import asyncio
 import logging
+import os
 import resource
 import signal
 import socket
+import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -26,6 +28,7 @@ _log = logging.getLogger("kvsafe.serve")
 _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 _HEALTH_INTERVAL_S = 0.5
 _CONNECT_PATIENCE_S = 1
+_EXIT_PATIENCE_S = 30
 _SPARE_DESCRIPTORS = 256
 
 
@@ -132,6 +135,15 @@ def _reload(reloads: list[Callable[[], None]]) -> None:
             _log.info("a key file has been read again")
 
 
+def _give_up_after(patience_s: float) -> None:
+    """Closing waits for a step or a worker that may never end, and no supervisor would know."""
+    time.sleep(patience_s)
+    _log.error("giving up on a step or a worker thread that does not end")
+    for handler in logging.getLogger().handlers:
+        handler.flush()
+    os._exit(1)
+
+
 async def _serve(
     service: Service,
     listener: socket.socket,
@@ -163,6 +175,8 @@ async def _serve(
         loop.remove_signal_handler(number)
         signal.signal(number, signal.SIG_DFL)
     _log.info("draining for up to %d ms; another signal ends it at once", drain_timeout_ms)
+    patience_s = drain_timeout_ms / 1000 + _EXIT_PATIENCE_S
+    threading.Thread(target=_give_up_after, args=[patience_s], daemon=True).start()
     server.should_exit = True
     try:
         await asyncio.to_thread(node.drain, drain_timeout_ms)
