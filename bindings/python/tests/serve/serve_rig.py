@@ -34,7 +34,13 @@ CHATML = (
 )
 HELLO = [{"role": "user", "content": "Hello"}]
 HELLO_TOKENS = [START, *b"user\nHello", END, *b"\n", START, *b"assistant\n"]
-LIMITS = Limits(body_bytes=1 << 20, connections=256, client_timeout_ms=60_000, request_timeout_ms=0)
+LIMITS = Limits(
+    body_bytes=1 << 20,
+    connections=256,
+    client_timeout_ms=60_000,
+    request_timeout_ms=0,
+    tenant_requests=128,
+)
 
 
 def eventually(condition):

@@ -231,6 +231,13 @@ def test_the_server_ends_with_an_error_if_a_step_never_does(checkpoint):
         assert b"[DONE]" not in wire.read_to_end()
 
 
+def test_more_choices_than_a_tenant_may_ever_have_are_not_worth_a_retry(checkpoint):
+    with Command(checkpoint, "--no-prefill-node", "--tenant-max-requests", 2) as command:
+        assert len(command.wait_until_listening().complete(n=2).choices) == 2
+        with pytest.raises(openai.BadRequestError, match="a tenant may have 2"):
+            command.complete(n=3)
+
+
 def test_keys_can_be_changed_and_the_log_holds_no_key_or_text(checkpoint, tmp_path):
     keys = tmp_path / "keys"
     keys.write_text(f"alice {KEY}\n")

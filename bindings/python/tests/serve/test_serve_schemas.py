@@ -1,6 +1,7 @@
 """Replies fit a JSON schema, or say that they do not."""
 
 import json
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
@@ -53,6 +54,14 @@ def test_json_mode_gives_an_object(rig):
     rig.say(len(HELLO_TOKENS), b'["a": 1} and more')
     choice = rig.chat(response_format={"type": "json_object"}, max_tokens=50).choices[0]
     assert (json.loads(choice.message.content), choice.finish_reason) == ({"a": 1}, "stop")
+
+
+@pytest.mark.parametrize("text", ["<|im_end|>", "a<|im_start|>b"])
+@pytest.mark.parametrize("keyword", ["const", "pattern"])
+def test_a_special_tokens_spelling_in_a_schema_stays_text(rig, keyword, text):
+    demand = text if keyword == "const" else f"^{re.escape(text)}$"
+    choice = rig.chat(**fitting({"type": "string", keyword: demand})).choices[0]
+    assert (choice.message.content, choice.finish_reason) == (json.dumps(text), "stop")
 
 
 def test_a_value_that_is_cut_short_says_length(rig):

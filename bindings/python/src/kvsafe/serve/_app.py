@@ -19,7 +19,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 import kvsafe
-from kvsafe.serve._errors import ApiError, busy, translate
+from kvsafe.serve._errors import ApiError, busy, invalid, translate
 from kvsafe.serve._formats import Usage, event
 from kvsafe.serve._generation import Generation
 from kvsafe.serve._model import Model, Order
@@ -51,6 +51,7 @@ class Limits:
     connections: int
     client_timeout_ms: int
     request_timeout_ms: int
+    tenant_requests: int
 
     def timeouts(self) -> kvsafe.RequestOptions:
         # A client that is slow to read also holds back its next mask.
@@ -204,6 +205,9 @@ class _Exchange(Response):
     async def _answer(self, body: bytes) -> None:
         model = self._service.model
         order = await self._work(model.prepare, self._kind, body, self._tenant, self._id)
+        if (count := len(order.choices)) > (limit := self._service.limits.tenant_requests):
+            # A 429 would have the client try again for ever.
+            raise invalid("n", f"it makes {count} choices, and a tenant may have {limit} at once")
         with Generation(model.node, order, self._advance) as self._generation:
             await self._generation.admit(self._service.limits.timeouts())
             if order.stream:

@@ -12,6 +12,7 @@ _FILES = [
     "generation_config.json",
     "model*.safetensors",
     "model.safetensors.index.json",
+    "special_tokens_map.json",
     "tokenizer.json",
     "tokenizer_config.json",
     "chat_template.jinja",

@@ -21,6 +21,7 @@ from kvsafe.serve._errors import SetupError
 from kvsafe.serve._http import Server, bind, resolve
 from kvsafe.serve._local_prefill import LocalPrefill
 from kvsafe.serve._model import Model
+from kvsafe.serve._parameters import MAX_CHOICES
 from kvsafe.serve._tenants import Anyone, ApiKeys, Tenants
 
 _log = logging.getLogger("kvsafe.serve")
@@ -39,6 +40,7 @@ def run(flags: argparse.Namespace) -> bool:
         _make_room_for(flags.max_connections),
         flags.client_timeout_ms,
         flags.timeout_ms,
+        min(filter(None, (flags.max_requests, flags.tenant_max_requests, MAX_CHOICES))),
     )
     host = resolve(flags.host)
     tenants = _choose_tenants(flags, host.is_loopback)

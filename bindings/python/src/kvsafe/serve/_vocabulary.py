@@ -17,6 +17,10 @@ STACK_BYTES = 128 << 20
 
 _LIMITS = llguidance.LLParserLimits(max_lexer_states=50_000, verbose_errors=False)
 
+# Where a schema leaves no choice of text, llguidance would force the tokenizer's own tokens for it.
+# For a special token's spelling that is the special token, which gives no text, or ends the reply.
+_UNFORCED = {"lark_grammar": '%llguidance {"no_forcing": true}\nstart: @schema'}
+
 
 class Grammar:
     """One reply's place in a schema. `mask` says which tokens may come next, unless it is stuck."""
@@ -71,6 +75,8 @@ class Vocabulary:
             )
         except ValueError as error:
             raise invalid("response_format", str(error)) from None
+        (compiled,) = json.loads(grammar)["grammars"]
+        grammar = json.dumps({"grammars": [_UNFORCED, compiled | {"name": "schema"}]})
         matcher = llguidance.LLMatcher(self._words, grammar, log_level=0, limits=_LIMITS)
         mask = matcher.compute_bitmask()
         if matcher.is_error():
