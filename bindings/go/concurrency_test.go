@@ -16,7 +16,10 @@ import (
 	"kvsafe.invalid/kvsafe"
 )
 
-const routerWait = "kvsafe.invalid/kvsafe.(*router).wait"
+const (
+	routerWait   = "kvsafe.invalid/kvsafe.(*router).wait"
+	contextWatch = "kvsafe.invalid/kvsafe.(*operation).cancelWith"
+)
 
 // spawn starts so many goroutines, and gives a function that waits for them.
 func spawn(count int, run func(index int)) (wait func()) {
@@ -201,7 +204,7 @@ func TestAClosedRequestEndsThoughNobodyWaitsForAny(t *testing.T) {
 	node := toyNode(t, kvsafe.NodeConfig{})
 	ctx, cancel := context.WithCancel(background)
 	defer cancel()
-	watchers := func() int { return waitingIn("kvsafe.invalid/kvsafe.(*operation).cancelWith") }
+	watchers := func() int { return waitingIn(contextWatch) }
 	request := must(node.Submit(ctx, []uint32{1}, stalled))
 	eventually(t, "its context was watched", func() bool { return watchers() == 1 })
 	check(request.Close())

@@ -27,7 +27,7 @@ func (l *Lease) Grow(positionCount int) error {
 }
 
 // Truncate makes the positions from positionCount on unwritten again, as for rejected speculative
-// tokens. Their pages stay.
+// tokens. Their pages stay. It cannot cut one whose token was named by [Lease.AddTokens].
 func (l *Lease) Truncate(positionCount int) error {
 	return do(func(c *call) C.kvsafe_code {
 		return C.kvsafe_lease_truncate(l.h.use(c), u64("positionCount", positionCount), c.err)
@@ -92,7 +92,8 @@ func (l *Lease) SharePages(group int, pages []uint32) error {
 }
 
 // TrimPages gives up the entries of a table before firstPage, which are behind the group's window,
-// and those from endPage on, which are unwritten. An endPage of [math.MaxInt] keeps the end.
+// and those from endPage on, which are unwritten and not shared. An endPage of [math.MaxInt] keeps
+// the end.
 func (l *Lease) TrimPages(group, firstPage, endPage int) error {
 	return do(func(c *call) C.kvsafe_code {
 		end := size("endPage", endPage)
@@ -104,7 +105,8 @@ func (l *Lease) TrimPages(group, firstPage, endPage int) error {
 	})
 }
 
-// AddTokens appends tokens of the reply, once they are final, so that their pages can be shared.
+// AddTokens appends tokens of the reply, once they are final and rejected drafts have been
+// truncated, so that their pages can be shared.
 func (l *Lease) AddTokens(tokens []uint32) error {
 	return do(func(c *call) C.kvsafe_code {
 		return C.kvsafe_lease_add_tokens(l.h.use(c), words(tokens), count(tokens), c.err)

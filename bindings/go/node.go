@@ -7,9 +7,10 @@ import "time"
 
 // Node prefills, or decodes.
 type Node struct {
-	h      *handle[C.kvsafe_node]
-	router *router
-	info   NodeInfo
+	h       *handle[C.kvsafe_node]
+	router  *router
+	info    NodeInfo
+	hasText bool
 }
 
 func releaseNode(id C.kvsafe_node, err *C.kvsafe_error) C.kvsafe_code {
@@ -37,7 +38,7 @@ func NewNode(config NodeConfig) (*Node, error) {
 		r.catchUp() // The ends of requests that nobody reads would keep the queue open.
 		r.life.release()
 	}
-	n := &Node{h: h, router: r}
+	n := &Node{h: h, router: r, hasText: config.Tokenizer != nil}
 	if n.info, err = n.readInfo(); err != nil {
 		_ = n.Close()
 		return nil, err

@@ -220,6 +220,31 @@ func TestAPreflightEndsWithItsContext(t *testing.T) {
 	fails(t, errorOf(node.Preflight(ctx, kvsafe.PreflightOptions{})), context.DeadlineExceeded)
 }
 
+func TestAContextThatEndsJustAfterAPreflightIsNamedAsTheCause(t *testing.T) {
+	gate := make(chan struct{})
+	runner := toyWith(func(step []kvsafe.Sequence) error {
+		if step[0].FirstPosition > toyContext/2 {
+			<-gate // So the listener is called before the end, and keeps that from being heard.
+		}
+		return nil
+	})
+	node := toyNode(t, kvsafe.NodeConfig{Runner: runner, ChunkTokens: 64})
+	ctx, cancel := context.WithCancel(background)
+	defer cancel()
+	_, err := node.Preflight(ctx, kvsafe.PreflightOptions{OnProgress: func(kvsafe.Progress) {
+		if ctx.Err() != nil {
+			return
+		}
+		close(gate)
+		eventually(t, "the last check had run", func() bool {
+			return must(node.Stats()).RequestsRejectedTotal == 1 && waitingIn(contextWatch) == 1
+		})
+		cancel()
+		eventually(t, "it was released", func() bool { return waitingIn(contextWatch) == 0 })
+	}})
+	fails(t, err, context.Canceled)
+}
+
 func TestKeysAndNetworks(t *testing.T) {
 	key := newKey(t)
 	equal(t, must(os.Stat(key)).Mode().Perm(), 0o600)

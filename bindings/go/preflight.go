@@ -92,5 +92,8 @@ func (n *Node) Preflight(ctx context.Context, options PreflightOptions) ([]Check
 	if verdict != nil {
 		return checks, verdict
 	}
+	if err != nil && ctx.Err() != nil { // It finished, but the context has since released it.
+		return nil, contextError(ctx)
+	}
 	return checks, err
 }

@@ -94,8 +94,11 @@ func (r *Request) Recv() (Token, error) {
 }
 
 // WriteTo writes the text of each token as it comes. The error is nil only if the reply is complete
-// and verified. If w fails, the request is closed.
+// and verified. If w fails, the request is closed. The node needs a tokenizer.
 func (r *Request) WriteTo(w io.Writer) (written int64, err error) {
+	if !r.node.hasText {
+		return 0, errorf(ErrInvalidState, "the reply has no text; set NodeConfig.Tokenizer")
+	}
 	for {
 		token, err := r.Recv()
 		if err == io.EOF {

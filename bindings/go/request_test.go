@@ -48,7 +48,7 @@ func TestAFinishedReplyEndsWithEOF(t *testing.T) {
 }
 
 func TestARejectedRequestNeverLooksFinished(t *testing.T) {
-	node := toyNode(t, kvsafe.NodeConfig{})
+	node := toyNode(t, kvsafe.NodeConfig{Tokenizer: toyTokenizer(t)})
 	request := submit(t, node, promptOf(toyContext+1, 0), kvsafe.RequestOptions{})
 	for _, err := range []error{
 		request.WaitAccepted(),
@@ -76,39 +76,39 @@ func TestAFailureComesAfterTheExactTokens(t *testing.T) {
 }
 
 func TestTheContextEndsBothHalves(t *testing.T) {
-	for name, test := range map[string]struct {
-		timeout time.Duration
-		cause   error
-		state   kvsafe.State
-	}{
-		"cancel":   {time.Hour, context.Canceled, kvsafe.Cancelled},
-		"deadline": {time.Second, context.DeadlineExceeded, kvsafe.Failed},
+	for cause, state := range map[error]kvsafe.State{
+		context.Canceled:         kvsafe.Cancelled,
+		context.DeadlineExceeded: kvsafe.Failed,
 	} {
-		t.Run(name, func(t *testing.T) {
+		t.Run(cause.Error(), func(t *testing.T) {
 			leaksNothing(t)
 			gate := make(chan struct{})
 			decode, prefill, number := toyPair(t, kvsafe.NodeConfig{Runner: gatedToy(gate)})
 			defer close(gate)
-			eventually(t, "the nodes met", func() bool {
-				return must(decode.Load(number)).Connected
+			withEnoughTime(t, cause, func(ctx context.Context, cancel func()) bool {
+				request, err := decode.Submit(ctx, promptOf(40, 0),
+					kvsafe.RequestOptions{Prefill: number})
+				if errors.Is(err, context.DeadlineExceeded) {
+					return false
+				}
+				defer must(request, err).Close()
+				hadPages := func() bool { return must(prefill.Stats()).PagesAllocatedTotal > 0 }
+				eventually(t, "it had pages", func() bool { return hadPages() || ctx.Err() != nil })
+				if cause == context.Canceled {
+					cancel()
+				}
+				// Nobody is reading the request.
+				becomesIdle(t, decode)
+				eventually(t, "the other half ended", func() bool {
+					return must(prefill.Stats()).RequestsActive == 0
+				})
+				end := fails(t, errorOf(request.Recv()), cause)
+				if request.WaitAccepted() != nil && cause == context.DeadlineExceeded {
+					return false
+				}
+				equal(t, end.State, state)
+				return hadPages()
 			})
-
-			ctx, cancel := context.WithTimeout(background, test.timeout)
-			defer cancel()
-			request := own(t, must(decode.Submit(ctx, promptOf(40, 0),
-				kvsafe.RequestOptions{Prefill: number})))
-			eventually(t, "it had pages", func() bool {
-				return must(prefill.Stats()).PagesAllocatedTotal > 0
-			})
-			if test.cause == context.Canceled {
-				cancel()
-			}
-			// Nobody is reading the request.
-			becomesIdle(t, decode)
-			eventually(t, "the other half ended", func() bool {
-				return must(prefill.Stats()).RequestsActive == 0
-			})
-			equal(t, fails(t, errorOf(request.Recv()), test.cause).State, test.state)
 		})
 	}
 }
@@ -194,12 +194,21 @@ func TestMasksSteerEachToken(t *testing.T) {
 	fails(t, errorOf(request.Recv()), kvsafe.ErrGrammar, "no such", "rule")
 }
 
+func TestAReplyWithoutTextIsNotWrittenAsAnEmptyOne(t *testing.T) {
+	request := submit(t, toyNode(t, kvsafe.NodeConfig{}), []uint32{1},
+		kvsafe.RequestOptions{MaxTokens: 2})
+	fails(t, errorOf(request.WriteTo(io.Discard)), kvsafe.ErrInvalidState, "Tokenizer")
+	reply, _ := read(request)
+	equal(t, reply, toyReply([]uint32{1}, 2))
+}
+
 type brokenWriter struct{}
 
 func (brokenWriter) Write([]byte) (int, error) { return 0, io.ErrClosedPipe }
 
 func TestAWriterThatFailsCancelsTheRequest(t *testing.T) {
-	request := submit(t, toyNode(t, kvsafe.NodeConfig{}), []uint32{1}, stalled)
+	node := toyNode(t, kvsafe.NodeConfig{Tokenizer: toyTokenizer(t)})
+	request := submit(t, node, []uint32{1}, stalled)
 	check(request.SetMask([]uint32{1}))
 	equal(t, errorOf(request.WriteTo(brokenWriter{})), io.ErrClosedPipe)
 	fails(t, errorOf(request.Wait()), context.Canceled)

@@ -68,6 +68,24 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
+// withEnoughTime gives try a context that is to end with cause. If that is its deadline, and try
+// says that this came before the point to be tested, it tries again with a later one.
+func withEnoughTime(t *testing.T, cause error, try func(ctx context.Context, cancel func()) bool) {
+	t.Helper()
+	timeout := time.Minute
+	if cause == context.DeadlineExceeded {
+		timeout = 50 * time.Millisecond
+	}
+	for ; timeout <= time.Minute; timeout *= 2 {
+		ctx, cancel := context.WithTimeout(background, timeout)
+		defer cancel()
+		if try(ctx, cancel) {
+			return
+		}
+	}
+	t.Fatal("it never got far enough")
+}
+
 type statser interface{ Stats() (kvsafe.Stats, error) }
 
 func becomesIdle(t *testing.T, owners ...statser) {

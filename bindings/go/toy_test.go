@@ -1,6 +1,8 @@
 package kvsafe_test
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
 	"kvsafe.invalid/kvsafe"
@@ -88,6 +90,17 @@ func toyNode(t *testing.T, config kvsafe.NodeConfig) *kvsafe.Node {
 		config.Runner = toyRunner()
 	}
 	return own(t, must(kvsafe.NewNode(config)))
+}
+
+// toyTokenizer spells token 0 as "word".
+func toyTokenizer(t *testing.T) *kvsafe.Tokenizer {
+	folder := t.TempDir()
+	check(os.WriteFile(filepath.Join(folder, "tokenizer.json"), []byte(`{
+	  "model": {"type": "BPE", "vocab": {"word": 0}, "merges": []},
+	  "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+	  "decoder": {"type": "ByteLevel"}
+	}`), 0o600))
+	return own(t, must(kvsafe.OpenTokenizer(folder)))
 }
 
 // toyPair gives the prefill node's number too.

@@ -2,6 +2,7 @@ package kvsafe_test
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -102,37 +103,42 @@ func TestAProbeMovesTheWholeContext(t *testing.T) {
 
 func TestEachWayOfEndingReachesBothSides(t *testing.T) {
 	source, destination := newSides(t)
-	for _, way := range []string{"cancel", "close", "deadline"} {
-		timeout, want := time.Hour, context.Canceled
-		if way == "deadline" {
-			timeout, want = 300*time.Millisecond, context.DeadlineExceeded
-		}
-		ticket, from, to := must(kvsafe.NewTicket(0)), claim(t, source.pool),
-			claim(t, destination.pool)
-		offer := own(t, must(source.Offer(background, ticket, from, kvsafe.Region{})))
-		pin := must(from.PinWrite(kvsafe.Region{PositionCount: 16}, 0))
-		check(pin.Commit())
-		seal := must(from.Seal(kvsafe.Region{PositionCount: 16}, 0))
-		check(offer.AddSeal(background, seal))
+	for way, cause := range map[string]error{
+		"cancel":   context.Canceled,
+		"close":    context.Canceled,
+		"deadline": context.DeadlineExceeded,
+	} {
+		withEnoughTime(t, cause, func(ctx context.Context, cancel func()) bool {
+			defer becomesIdle(t, source, destination)
+			ticket := must(kvsafe.NewTicket(0))
+			from, to := claim(t, source.pool), claim(t, destination.pool)
+			defer from.Close()
+			defer to.Close()
+			offer := must(source.Offer(background, ticket, from, kvsafe.Region{}))
+			defer offer.Close()
+			check(must(from.PinWrite(kvsafe.Region{PositionCount: 16}, 0)).Commit())
+			seal := must(from.Seal(kvsafe.Region{PositionCount: 16}, 0))
+			defer seal.Close()
+			check(offer.AddSeal(background, seal))
 
-		ctx, cancel := context.WithTimeout(background, timeout)
-		pull := own(t, must(destination.Pull(ctx, source.Address(), ticket, to,
-			kvsafe.PullOptions{})))
-		if way != "deadline" {
-			eventually(t, "the sides met", func() bool { return pull.Progress().Done > 0 })
-		}
-		if way == "cancel" {
-			cancel()
-		} else if way == "close" {
-			check(pull.Close())
-		}
-		fails(t, errorOf(pull.Wait()), want)
-		fails(t, errorOf(offer.Wait()), want)
-		cancel()
-		check(seal.Close())
-		check(from.Close())
-		check(to.Close())
-		becomesIdle(t, source, destination)
+			pull, err := destination.Pull(ctx, source.Address(), ticket, to, kvsafe.PullOptions{})
+			if errors.Is(err, context.DeadlineExceeded) {
+				return false
+			}
+			defer must(pull, err).Close()
+			haveMet := func() bool { return pull.Progress().Done > 0 }
+			eventually(t, "the sides met", func() bool { return haveMet() || ctx.Err() != nil })
+			if way == "cancel" {
+				cancel()
+			} else if way == "close" {
+				check(pull.Close())
+			}
+			fails(t, errorOf(pull.Wait()), cause)
+			if haveMet() {
+				fails(t, errorOf(offer.Wait()), cause)
+			}
+			return haveMet()
+		})
 	}
 }
 
