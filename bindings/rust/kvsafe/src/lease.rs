@@ -85,7 +85,8 @@ impl Lease {
         ffi::call(|error| unsafe { sys::kvsafe_lease_grow(self.raw(), position_count, error) })
     }
 
-    /// Makes the positions from `position_count` on unwritten again. Their pages stay.
+    /// Makes the positions from `position_count` on unwritten again. Their pages stay. It cannot
+    /// cut one whose token was named by [`add_tokens`](Self::add_tokens).
     pub fn truncate(&self, position_count: u64) -> Result<()> {
         ffi::call(|error| unsafe { sys::kvsafe_lease_truncate(self.raw(), position_count, error) })
     }
@@ -133,7 +134,7 @@ impl Lease {
     }
 
     /// Gives up a table's entries outside `keep`. Those before it must be behind the group's
-    /// window, and those after it unwritten.
+    /// window, and those after it unwritten and not shared.
     pub fn trim_pages(&self, group: u32, keep: impl RangeBounds<usize>) -> Result<()> {
         let keep = Span::new(&keep, |index| index as u128);
         let narrow = |index: u128| index.try_into().unwrap_or(usize::MAX);
@@ -143,7 +144,8 @@ impl Lease {
         })
     }
 
-    /// Appends tokens of the reply, once they are final, so that their pages can be shared later.
+    /// Appends tokens of the reply, once they are final and rejected drafts have been truncated, so
+    /// that their pages can be shared later.
     pub fn add_tokens(&self, tokens: &[u32]) -> Result<()> {
         ffi::call(|error| unsafe {
             sys::kvsafe_lease_add_tokens(self.raw(), tokens.as_ptr(), tokens.len(), error)

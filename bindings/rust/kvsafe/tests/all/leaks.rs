@@ -1,4 +1,5 @@
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use kvsafe::{Code, Node, Outcome, Request, RequestOptions};
@@ -65,8 +66,8 @@ fn storm(request_count: u64) {
         (state >> 33) as usize
     };
 
-    // None can end until all have been submitted.
-    let pause = pair.pause_prefill.write().unwrap();
+    // None can finish until every client has started, so the least patient always cancel in time.
+    let pause = &Cell::new(Some(pair.pause_prefill.write().unwrap()));
     let options = RequestOptions::new().max_tokens(REPLY_TOKENS as u64).prefill(pair.prefill_id);
     let mut clients = Vec::new();
     for _ in 0..request_count {
@@ -74,8 +75,10 @@ fn storm(request_count: u64) {
         clients.push(client(pair.decode.submit(&prompt, &options).unwrap(), prompt, random()));
     }
     assert_eq!(pair.decode.stats().unwrap().requests_active, request_count);
-    drop(pause);
-    let tasks = clients.into_iter().enumerate().map(|(index, client)| async move {
+    let tasks = (1..).zip(clients).map(|(index, client)| async move {
+        if index == request_count {
+            drop(pause.take());
+        }
         let has_finished = client.await;
         // Each node may start a thread to move KV. A request gets none.
         assert!(index % 50 != 0 || count("task") <= threads_before + 4);

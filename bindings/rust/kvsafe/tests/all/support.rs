@@ -55,7 +55,9 @@ pub fn in_own_process(name: &str, prepare: impl FnOnce(&mut Command), body: impl
         return body();
     }
     let mut command = Command::new(env::current_exe().unwrap());
-    prepare(command.args([name, "--exact", "--nocapture"]).env("KVSAFE_TEST_IS_CHILD", "1"));
+    // With more threads, the harness would allocate while the test runs.
+    command.args([name, "--exact", "--nocapture", "--test-threads=1"]);
+    prepare(command.env("KVSAFE_TEST_IS_CHILD", "1"));
     let output = command.output().unwrap();
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && printed.contains(" 1 passed"), "{printed}");
