@@ -99,9 +99,9 @@ func main() {
 
 	output := json.NewEncoder(os.Stdout)
 	for _, w := range []workload{
-		{name: "Go, 1 stream", streams: 1, tokens: 100 * scale},
-		{name: "Go, 64 streams", streams: maxStreams, tokens: 20 * scale},
-		{name: "Go, backlog of 64 streams", streams: maxStreams, tokens: 10 * scale, backlog: true},
+		{name: "1 stream", streams: 1, tokens: 100 * scale},
+		{name: "64 streams", streams: maxStreams, tokens: 20 * scale},
+		{name: "backlog of 64 streams", streams: maxStreams, tokens: 10 * scale, backlog: true},
 	} {
 		for _, row := range w.compare(raw, ours, runs) {
 			check(output.Encode(row))

@@ -85,7 +85,7 @@ fn main() {
             }
             let (raw_ns, ours_ns) = (&sides[0].1[1..], &sides[1].1[1..]);
             println!(
-                r#"{{"name": "rust {style}, {row}", "raw_ns": {raw_ns:?}, "ours_ns": {ours_ns:?}}}"#
+                r#"{{"name": "{style}, {row}", "raw_ns": {raw_ns:?}, "ours_ns": {ours_ns:?}}}"#
             );
         }
     }
