@@ -6,8 +6,21 @@ Triton's interpreter runs the rest, so the GPU's own model runner and attention 
 import os
 
 import torch
+import torch.testing._internal.distributed.fake_pg
 from vllm.platforms.cpu import CpuPlatform
 from vllm.v1.attention.backends.registry import AttentionBackendEnum
+
+_new_group = torch.distributed.new_group
+
+
+def _frugal_group(ranks, *arguments, **options):
+    """vLLM makes many groups of one rank, and never uses them. Under Gloo each polls a thread."""
+    if len(ranks) == 1:
+        options["backend"] = "fake"
+    return _new_group(ranks, *arguments, **options)
+
+
+torch.distributed.new_group = _frugal_group
 
 
 class WheelOnCpu(CpuPlatform):

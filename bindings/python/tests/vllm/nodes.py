@@ -13,7 +13,12 @@ VOCAB_SIZE = 301
 # Far less than an offer's life, so that none ends by expiring unnoticed.
 PATIENCE_S = 60
 FOR_DECODE = {"do_remote_decode": True, "do_remote_prefill": False}
-MLA = {"attention_backend": "CPU_MLA", "block_size": 16}
+# vLLM's CPU kernel for rotary embeddings misreads MLA's queries, by how many tokens a step has.
+MLA = {
+    "attention_backend": "CPU_MLA",
+    "block_size": 16,
+    "compilation_config": {"custom_ops": ["all", "-rotary_embedding"]},
+}
 # The model runner that GPUs use. Its Triton kernels are interpreted, so its steps are slow.
 GPU_RUNNER = {"environment": {"KVSAFE_VLLM_GPU_RUNNER": "1"}, "async_scheduling": True}
 

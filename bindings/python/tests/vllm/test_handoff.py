@@ -34,8 +34,7 @@ def test_a_handed_off_prompt_gives_one_engines_reply(cluster, model, options):
 def test_other_kv_formats_are_handed_off(cluster, model, options):
     prefill, decode = cluster.prefill(model, **options), cluster.decode(model, **options)
     for length in (15, 16, 17, 150):
-        # Here vLLM's prefill and decode differ in their results, so the last token is decoded on
-        # both sides.
+        # Here prefill and decode round differently, so both engines decode the last token.
         name, start = f"r{length}", prompt_of(length, seed=length)
         last, *expected = cluster.plain(model, **options).answer(name, start, 13).tokens
         prompt = [*start, last]

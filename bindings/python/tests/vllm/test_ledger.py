@@ -46,14 +46,13 @@ def test_requests_share_blocks_that_one_of_them_is_still_computing(cluster, mode
 def test_a_crowd_with_preemptions_and_aborts_is_exact(cluster, model, options):
     node, choose = cluster.guarded(model, **options), random.Random(1)
     prompts = {
-        f"r{at}": prompt_of(choose.randrange(40, 130), at % 3) + prompt_of(170, at + 9)
-        for at in range(12)
+        f"r{at}": prompt_of(choose.randrange(40, 130), at % 3) + prompt_of(100, at + 9)
+        for at in range(9)
     }
     for name, prompt in prompts.items():
         salt, priority = choose.choice([None, "one", "two"]), choose.randrange(3)
-        node.submit(name, prompt, 140, cache_salt=salt, priority=priority)
-        node.step(2)
-    aborted = ["r1", "r4", "r11"]
+        node.submit(name, prompt, 200, cache_salt=salt, priority=priority)
+    aborted = ["r1", "r4", "r8"]
     for name in aborted:
         node.step(9)
         node.abort(name)
@@ -63,7 +62,7 @@ def test_a_crowd_with_preemptions_and_aborts_is_exact(cluster, model, options):
     assert node.total("violations") == 0
     assert sum(reply.preemptions for reply in kept.values()) > 0
     for name, reply in kept.items():
-        assert reply.tokens == cluster.expected(prompts[name], 140, model), name
+        assert reply.tokens == cluster.expected(prompts[name], 200, model), name
 
 
 @pytest.mark.parametrize("asynchronous", [False, True], ids=["sync", "async"])

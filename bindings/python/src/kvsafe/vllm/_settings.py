@@ -62,7 +62,7 @@ def read_settings(vllm_config: Any) -> Settings:
             raise ValueError(f"kvsafe has no setting {name!r}; it has {', '.join(sorted(_TYPES))}")
         if type(value) is not _TYPES[name]:
             raise ValueError(f"kvsafe's {name} must be of type {_TYPES[name].__name__}: {value!r}")
-        if name in _MOST and not 1 <= value <= _MOST[name]:
+        if name in _MOST and value not in range(1, _MOST[name] + 1):
             raise ValueError(f"kvsafe's {name} must be from 1 to {_MOST[name]}, not {value}")
 
     listen = Address.parse(given["listen"]) if "listen" in given else None
