@@ -6,6 +6,10 @@ add_executable(kvsafe_command
   kvsafe/printer.cc kvsafe/purge.cc kvsafe/reply.cc kvsafe/request.cc kvsafe/size.cc
   kvsafe/stop_signal.cc kvsafe/window.cc)
 set_target_properties(kvsafe_command PROPERTIES OUTPUT_NAME kvsafe)
+if(KVSAFE_SANITIZE)
+  # No test of those builds runs it, and it is slow to compile.
+  set_target_properties(kvsafe_command PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
 target_include_directories(kvsafe_command PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(kvsafe_command PRIVATE
   kvsafe CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
