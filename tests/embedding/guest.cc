@@ -87,6 +87,7 @@ Guest::Guest(Shape given, const kvsafe_network_config* network) : shape_(std::mo
 Guest::~Guest() {
   requests_.clear();
   go_offline();
+  if (testing::Test::HasFailure()) return;  // Its pages may never come back.
   EXPECT_NO_THROW({
     spin_until([&] { return stats().pages_in_use == 0; });
     pool_ = {};
