@@ -5,7 +5,11 @@ target_link_libraries(simulate PRIVATE kvsafe_test_sim kvsafe_test_allocator)
 target_compile_options(simulate PRIVATE -O1)
 set_target_properties(simulate PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-add_test(NAME sim.seeds COMMAND simulate --seeds $<IF:$<BOOL:${KVSAFE_SANITIZE}>,15,50> --jobs 1)
+set(seeds 50)
+if(KVSAFE_SANITIZE)
+  set(seeds 15)
+endif()
+add_test(NAME sim.seeds COMMAND simulate --seeds ${seeds} --jobs 1)
 set_tests_properties(sim.seeds PROPERTIES TIMEOUT 900 COST 50)
 add_test(NAME sim.fleet COMMAND simulate --fleet 6 --seed 1 --jobs 1)
 add_test(NAME sim.replays COMMAND ${CMAKE_COMMAND} -DSIMULATE=$<TARGET_FILE:simulate>
