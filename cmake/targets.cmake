@@ -10,6 +10,10 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+if(CMAKE_CONFIGURATION_TYPES)
+  # Left to CMake, this folder would come between the modules and theirs.
+  string(APPEND CMAKE_LIBRARY_OUTPUT_DIRECTORY /$<CONFIG>)
+endif()
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 # Contraction would let the compiler round one expression differently in two copies of a loop.

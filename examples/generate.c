@@ -23,6 +23,8 @@ int main(int argc, char** argv) {
     fputs("usage: generate [--ids] MODEL_FOLDER PROMPT [HOST:PORT KEY_FILE]\n", stderr);
     return 2;
   }
+
+  /* [node] */
   kvsafe_error error = {sizeof error};
   kvsafe_network_config network = {sizeof network};
   kvsafe_node_config config = {sizeof config, .model_path = argv[1]};
@@ -31,19 +33,22 @@ int main(int argc, char** argv) {
     network.key_file = argv[4];
     config.network = &network;
   }
-  TRY(kvsafe_tokenizer_open(argv[1], &config.tokenizer, &error));
+  TRY(kvsafe_tokenizer_create(argv[1], &config.tokenizer, &error));
   TRY(kvsafe_node_create(&config, &node, &error));
   if (argc == 5) TRY(kvsafe_node_add_prefill(node, argv[3], NULL, &error));
+  /* [node] */
 
+  /* [submit] */
   const kvsafe_request_options options = {sizeof options, .max_tokens = 32};
-  uint32_t tokens[1024];
-  size_t count;
   kvsafe_queue queue;
   kvsafe_request request;
-  TRY(kvsafe_tokenize(config.tokenizer, argv[2], strlen(argv[2]), 0, tokens, 1024, &count, &error));
   TRY(kvsafe_queue_create(&queue, &error));
-  TRY(kvsafe_request_submit(node, tokens, count, &options, queue, 0, &request, &error));
+  TRY(kvsafe_request_submit_text(node, argv[2], strlen(argv[2]), &options, queue, 0, &request,
+                                 &error));
+  /* [submit] */
 
+  /* [poll] */
+  size_t count;
   kvsafe_event event;
   do {
     TRY(kvsafe_queue_poll(queue, &event, 1, sizeof event, &count, -1, &error));
@@ -52,6 +57,7 @@ int main(int argc, char** argv) {
     fflush(stdout);
   } while (event.kind != KVSAFE_EVENT_END);
   fprintf(stderr, "\n%s: %s\n", kvsafe_state_name(event.state), event.message);
+  /* [poll] */
 
   TRY(kvsafe_request_release(request, &error));
   TRY(kvsafe_queue_release(queue, &error));

@@ -22,6 +22,7 @@ static void check(kvsafe_code code) {
   _Exit(1);
 }
 
+/* [pool] */
 static void adopt(void) {
   kvsafe_plane planes[2];
   for (int index = 0; index < 2; ++index) {
@@ -41,7 +42,9 @@ static void adopt(void) {
                                      .host_picks_pages = 1, .reserved_pages = 1};
   check(kvsafe_pool_create(&config, &pool, &error));
 }
+/* [pool] */
 
+/* [admit] */
 static kvsafe_lease admit(const char* tenant, const uint32_t* pages, size_t cached, size_t count) {
   kvsafe_scope scope;
   kvsafe_lease lease;
@@ -52,6 +55,7 @@ static kvsafe_lease admit(const char* tenant, const uint32_t* pages, size_t cach
   check(kvsafe_lease_add_pages(lease, 0, pages + cached, count - cached, 0, NULL, &error));
   return lease;
 }
+/* [admit] */
 
 /* Stands for the model: it writes where the slot mapping says. */
 static void run_kernels(const kvsafe_step_tables* tables) {
@@ -61,7 +65,8 @@ static void run_kernels(const kvsafe_step_tables* tables) {
   }
 }
 
-static int step(const kvsafe_batch_row* rows, size_t row_count, const kvsafe_step_tables* tables,
+/* [step] */
+static int step(const kvsafe_row* rows, size_t row_count, const kvsafe_step_tables* tables,
                 kvsafe_code* verdicts) {
   kvsafe_pin pin;
   if (kvsafe_pin_step(pool, rows, row_count, sizeof *rows, tables, 1, sizeof *tables, NULL,
@@ -72,19 +77,20 @@ static int step(const kvsafe_batch_row* rows, size_t row_count, const kvsafe_ste
   check(kvsafe_pin_commit(pin, &error));
   return 1;
 }
+/* [step] */
 
 int main(void) {
   adopt();
   uint32_t pages[2][MAX_PAGES] = {{5, 2}, {7, 3}};
   const kvsafe_lease alice = admit("alice", pages[0], 0, 2);
   const kvsafe_lease bob = admit("bob", pages[1], 0, 2);
-  const kvsafe_batch_row rows[] = {{sizeof *rows, alice, 0, PROMPT_TOKENS},
-                                   {sizeof *rows, bob, 0, PROMPT_TOKENS}};
+  const kvsafe_row rows[] = {{sizeof *rows, alice, 0, PROMPT_TOKENS},
+                             {sizeof *rows, bob, 0, PROMPT_TOKENS}};
   const int64_t slots[] = {20, 21, 22, 23, 8, 9, 28, 29, 30, 31, 12, 13};
   kvsafe_step_tables tables = {sizeof tables, pages[0], MAX_PAGES, slots, 12};
 
   pages[1][0] = pages[0][0]; /* The slip. */
-  kvsafe_code verdicts[2];
+  kvsafe_code verdicts[2] = {KVSAFE_OK, KVSAFE_OK};
   if (step(rows, 2, &tables, verdicts) || verdicts[0] != KVSAFE_OK) return 1;
   printf("bob: %s: %s\n", kvsafe_code_name(verdicts[1]), error.message);
   check(kvsafe_lease_release(bob, &error));

@@ -23,7 +23,7 @@ static kvsafe_lease lease;
 
 /* What a router would carry from one side to the other. */
 struct Handoff {
-  char address[KVSAFE_ADDRESS_SIZE];
+  kvsafe_endpoint_info source;
   char ticket[KVSAFE_TICKET_SIZE];
   size_t ticket_size;
 };
@@ -69,6 +69,7 @@ static void start(const char* key_file, const char* listen_address) {
   check(kvsafe_pool_release(pool, &error)); /* The lease and the endpoint keep it. */
 }
 
+/* [offer] */
 static kvsafe_transfer run_source(int router) {
   kvsafe_pin pin;
   check(kvsafe_pin_write(lease, NULL, NULL, &pin, &error));
@@ -81,7 +82,8 @@ static kvsafe_transfer run_source(int router) {
 
   struct Handoff out = {0};
   kvsafe_transfer offer;
-  check(kvsafe_endpoint_get_address(endpoint, out.address, sizeof out.address, &error));
+  out.source.struct_size = sizeof out.source;
+  check(kvsafe_endpoint_get_info(endpoint, &out.source, &error));
   check(kvsafe_ticket_create(0, out.ticket, sizeof out.ticket, &out.ticket_size, &error));
   check(kvsafe_transfer_offer(endpoint, out.ticket, out.ticket_size, lease, NULL, NULL, queue, 0,
                               &offer, &error));
@@ -91,13 +93,15 @@ static kvsafe_transfer run_source(int router) {
   await_finish();
   return offer;
 }
+/* [offer] */
 
+/* [pull] */
 static kvsafe_transfer run_destination(int router) {
   struct Handoff in;
   kvsafe_transfer pull;
   require(read(router, &in, sizeof in) == sizeof in, "the source is gone");
-  check(kvsafe_transfer_pull(endpoint, in.address, in.ticket, in.ticket_size, lease, NULL, NULL,
-                             queue, 0, &pull, &error));
+  check(kvsafe_transfer_pull(endpoint, in.source.address, in.ticket, in.ticket_size, lease, NULL,
+                             NULL, queue, 0, &pull, &error));
   const kvsafe_event end = await_finish();
 
   /* Before each step, check the very table that attention will use. */
@@ -106,6 +110,7 @@ static kvsafe_transfer run_destination(int router) {
   printf("verified %d bytes in %d pages\n", (int)end.kv_bytes_verified, (int)page_count);
   return pull;
 }
+/* [pull] */
 
 int main(void) {
   char key_file[64];

@@ -20,7 +20,7 @@ endfunction()
 set(folders support base pool net runner scenarios oom carrier verbs embedding transports gpu abi)
 if(NOT KVSAFE_SANITIZE MATCHES "thread")
   # In these ThreadSanitizer would see no threads but those that it sees in the others.
-  list(APPEND folders request kernels model decode replay fuzz sim)
+  list(APPEND folders request kernels model decode replay fuzz sim compat)
 endif()
 foreach(folder IN LISTS folders)
   add_subdirectory(${folder})

@@ -46,15 +46,15 @@ func (b *Batch) Begin(rows []Row, stream Stream) error {
 }
 
 // Check enqueues one kernel, which may be captured in a graph. It checks a group's tables against
-// the round that is current when it runs. They are on the device, and are maxRows rows of rowStride
-// 32-bit entries. It points every entry of a row that fails at a page of zeros.
-func (b *Batch) Check(group int, tables unsafe.Pointer, rowStride int, stream Stream) error {
+// the round that is current when it runs. They are on the device, and are maxRows rows of
+// rowEntries 32-bit entries. It points every entry of a row that fails at a page of zeros.
+func (b *Batch) Check(group int, tables unsafe.Pointer, rowEntries int, stream Stream) error {
 	return do(func(c *call) C.kvsafe_code {
 		if isGoMemory(tables) {
 			refuse(ErrInvalidArgument, "the tables are in Go's memory, but must be on the device")
 		}
 		return C.kvsafe_go_batch_check(b.h.use(c), u32("group", group), (*C.uint32_t)(tables),
-			size("rowStride", rowStride), C.uintptr_t(stream), c.err)
+			size("rowEntries", rowEntries), C.uintptr_t(stream), c.err)
 	})
 }
 

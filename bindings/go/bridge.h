@@ -5,6 +5,13 @@
 
 #include <kvsafe.h>
 
+/* The oldest library that has all that this package uses. */
+#define KVSAFE_GO_OLDEST 1000000
+
+#if KVSAFE_VERSION_NUMBER < KVSAFE_GO_OLDEST
+#error "kvsafe.h is too old; install libkvsafe 1.0 or later"
+#endif
+
 /* Each of these points a struct at the functions that callback.go exports, for a cgo.Handle. */
 void kvsafe_go_set_node_log(kvsafe_node_config* node_config, uintptr_t handle);
 void kvsafe_go_set_endpoint_log(kvsafe_endpoint_config* endpoint_config, uintptr_t handle);
@@ -43,7 +50,7 @@ static inline kvsafe_code kvsafe_go_pin_receive(kvsafe_lease lease, const kvsafe
   return kvsafe_pin_receive(lease, region, (void*)stream, pin, error);
 }
 
-static inline kvsafe_code kvsafe_go_pin_step(kvsafe_pool pool, const kvsafe_batch_row* rows,
+static inline kvsafe_code kvsafe_go_pin_step(kvsafe_pool pool, const kvsafe_row* rows,
                                              size_t row_count, const kvsafe_step_tables* tables,
                                              size_t group_count, uintptr_t stream,
                                              kvsafe_code* verdicts, kvsafe_pin* pin,
@@ -59,16 +66,16 @@ static inline kvsafe_code kvsafe_go_seal_create(kvsafe_lease lease, const kvsafe
   return kvsafe_seal_create(lease, region, (void*)stream, queue, user_data, seal, error);
 }
 
-static inline kvsafe_code kvsafe_go_batch_begin(kvsafe_batch batch, const kvsafe_batch_row* rows,
+static inline kvsafe_code kvsafe_go_batch_begin(kvsafe_batch batch, const kvsafe_row* rows,
                                                 size_t row_count, uintptr_t stream,
                                                 kvsafe_error* error) {
   return kvsafe_batch_begin(batch, rows, row_count, sizeof *rows, (void*)stream, error);
 }
 
 static inline kvsafe_code kvsafe_go_batch_check(kvsafe_batch batch, uint32_t group,
-                                                uint32_t* tables, size_t row_stride,
+                                                uint32_t* tables, size_t row_entries,
                                                 uintptr_t stream, kvsafe_error* error) {
-  return kvsafe_batch_check(batch, group, tables, row_stride, (void*)stream, error);
+  return kvsafe_batch_check(batch, group, tables, row_entries, (void*)stream, error);
 }
 
 #endif /* KVSAFE_GO_BRIDGE_H */

@@ -6,6 +6,12 @@
 // Names follow kvsafe.h, which is the reference for what each field means and for its limits. In
 // every struct, zero means the default.
 //
+// # Compatibility
+//
+// Later releases may add fields to any struct, so name the fields in a literal. They may also give
+// a [Code], [State], [Phase] or [NodeEventKind] that is not listed here. With a library that is
+// older than this package, calls give [ErrUnsupported].
+//
 // # Handles
 //
 // Any goroutine may call any method, and things may be closed in any order. Close may be called

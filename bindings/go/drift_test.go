@@ -23,9 +23,12 @@ type names map[string]bool
 // What the binding has no use for, and why.
 var unused = map[string]string{
 	"KVSAFE_API":                         "it marks declarations",
-	"kvsafe_sequence.internal":           "it is for the library's own runners",
-	"kvsafe_node_config.reserved":        "it must be zero",
-	"kvsafe_request_options.reserved":    "it must be zero",
+	"KVSAFE_VERSION_MAJOR":               "bridge.h checks the version",
+	"KVSAFE_VERSION_MINOR":               "bridge.h checks the version",
+	"KVSAFE_VERSION_PATCH":               "bridge.h checks the version",
+	"KVSAFE_VERSION_NUMBER":              "bridge.h checks the version",
+	"KVSAFE_STATE_PENDING":               "only ends are reported as states",
+	"KVSAFE_STATE_ACCEPTED":              "only ends are reported as states",
 	"kvsafe_node_config.event_user_data": "each node has its own queue",
 }
 
@@ -121,7 +124,7 @@ func followBridge(used names) {
 		}
 	}
 	for name := range used {
-		if strings.HasPrefix(name, "kvsafe_go_") {
+		if strings.HasPrefix(strings.ToLower(name), "kvsafe_go_") {
 			delete(used, name)
 		}
 	}

@@ -9,11 +9,16 @@ type EndpointConfig struct {
 	Log     LogFunc
 }
 
+// EndpointInfo is what an endpoint has settled on.
+type EndpointInfo struct {
+	Address string // The HOST:PORT that it listens on, or empty.
+}
+
 // Endpoint is a pool on the network.
 type Endpoint struct {
-	h       *handle[C.kvsafe_endpoint]
-	router  *router
-	address string
+	h      *handle[C.kvsafe_endpoint]
+	router *router
+	info   EndpointInfo
 }
 
 func releaseEndpoint(id C.kvsafe_endpoint, err *C.kvsafe_error) C.kvsafe_code {
@@ -35,19 +40,18 @@ func (p *Pool) NewEndpoint(config EndpointConfig) (*Endpoint, error) {
 		return nil, err
 	}
 	h.closed = logLife.release
-	address := make([]C.char, C.KVSAFE_ADDRESS_SIZE)
-	err = do(func(c *call) C.kvsafe_code {
-		return C.kvsafe_endpoint_get_address(h.use(c), first(address), count(address), c.err)
+	raw := sized[C.kvsafe_endpoint_info]()
+	err = h.inspect(func(c *call) C.kvsafe_code {
+		return C.kvsafe_endpoint_get_info(h.use(c), raw, c.err)
 	})
 	if err != nil {
-		_ = h.close()
 		return nil, err
 	}
-	return &Endpoint{h, p.router, goString(address)}, nil
+	return &Endpoint{h, p.router, EndpointInfo{Address: goString(raw.address[:])}}, nil
 }
 
-// Address gives the HOST:PORT that the endpoint listens on, if any.
-func (e *Endpoint) Address() string { return e.address }
+// Info gives the endpoint's address, which never changes.
+func (e *Endpoint) Info() EndpointInfo { return e.info }
 
 // Stats reads the gauges and totals of the endpoint and its pool.
 func (e *Endpoint) Stats() (Stats, error) {
@@ -68,8 +72,7 @@ func (e *Endpoint) ReloadKeys() error {
 func (e *Endpoint) Refuse(address string, ticket Ticket, reason Code, message string) error {
 	return do(func(c *call) C.kvsafe_code {
 		return C.kvsafe_transfer_refuse(e.h.use(c), c.string("address", address), ticket.raw(c),
-			count(ticket),
-			C.kvsafe_code(reason), c.message(message), c.err)
+			count(ticket), C.kvsafe_code(reason), c.message(message), c.err)
 	})
 }
 

@@ -14,9 +14,9 @@ type Code int32
 
 // These codes are not failures.
 const (
-	OK     Code = C.KVSAFE_OK
-	Stop   Code = C.KVSAFE_STOP   // A request finished on a stop token or a stop string.
-	Length Code = C.KVSAFE_LENGTH // A request finished at MaxTokens, or with its context full.
+	OK           Code = C.KVSAFE_OK
+	ReasonStop   Code = C.KVSAFE_STOP   // A request finished on a stop token or string.
+	ReasonLength Code = C.KVSAFE_LENGTH // It finished at MaxTokens, or with its context full.
 )
 
 // A call was wrong, or the system refused it.
@@ -74,10 +74,11 @@ func (c Code) Is(target error) bool {
 type Error struct {
 	Code      Code
 	Message   string // The thing, the numbers and the way out.
-	Retryable bool   // The same may succeed later.
+	Retryable bool   // Starting afresh may succeed.
 	State     State  // How the operation ended. Zero if a call failed.
 }
 
+// Error gives the state, the code and the message.
 func (e *Error) Error() string {
 	if e.State != 0 {
 		return fmt.Sprintf("kvsafe: %v (%v): %s", e.State, e.Code, e.Message)
@@ -98,12 +99,4 @@ func errorOf(raw *C.kvsafe_error) *Error {
 		Message:   goString(raw.message[:C.KVSAFE_MESSAGE_SIZE]),
 		Retryable: raw.retryable != 0,
 	}
-}
-
-// contextError is for a context that is done.
-func contextError(ctx context.Context) *Error {
-	if ctx.Err() == context.DeadlineExceeded {
-		return errorf(ErrDeadline, "%v", ctx.Err())
-	}
-	return errorf(ErrCancelled, "%v", ctx.Err())
 }

@@ -24,26 +24,16 @@ func Example() {
 		log.Fatal(err)
 	}
 	defer node.Close()
-	err = reply(context.Background(), node, tokenizer, "Once upon a time", os.Stdout)
+
+	options := kvsafe.RequestOptions{MaxTokens: 32}
+	request, err := node.SubmitText(context.Background(), "Once upon a time", options)
 	if err != nil {
 		log.Fatal(err)
 	}
-}
-
-func reply(
-	ctx context.Context, node *kvsafe.Node, tokenizer *kvsafe.Tokenizer, text string, w io.Writer,
-) error {
-	prompt, err := tokenizer.Encode(text, kvsafe.EncodeLiteral)
-	if err != nil {
-		return err
-	}
-	request, err := node.Submit(ctx, prompt, kvsafe.RequestOptions{MaxTokens: 32})
-	if err != nil {
-		return err
-	}
 	defer request.Close()
-	_, err = request.WriteTo(w)
-	return err
+	if _, err := request.WriteTo(os.Stdout); err != nil {
+		log.Fatal(err)
+	}
 }
 
 // This runner needs no KV: it only counts.
@@ -149,7 +139,7 @@ func ExamplePool_PinStep() {
 		rows = append(rows, kvsafe.Row{Lease: lease, TokenCount: 3})
 	}
 
-	_, err = pool.PinStep(rows, []kvsafe.Tables{{Pages: []uint32{0, 0}, RowStride: 1}}, 0)
+	_, err = pool.PinStep(rows, []kvsafe.Tables{{Pages: []uint32{0, 0}, RowEntries: 1}}, 0)
 	if wrong := new(kvsafe.StepError); errors.As(err, &wrong) {
 		fmt.Println(wrong.Verdicts)
 	}

@@ -41,6 +41,15 @@ func (h *handle[ID]) use(c *call) ID {
 	return h.id
 }
 
+// inspect makes a call that reads what a new handle has settled on, and closes it if that fails.
+func (h *handle[ID]) inspect(read func(*call) C.kvsafe_code) error {
+	err := do(read)
+	if err != nil {
+		_ = h.close()
+	}
+	return err
+}
+
 // consume makes a call that releases the handle if it succeeds.
 func (h *handle[ID]) consume(end releaser[ID]) error {
 	if err := do(func(c *call) C.kvsafe_code { return end(h.use(c), c.err) }); err != nil {

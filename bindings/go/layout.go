@@ -18,6 +18,18 @@ const (
 	F8E5M2 DType = C.KVSAFE_DTYPE_F8_E5M2
 )
 
+func (d DType) size() int {
+	switch d {
+	case F32:
+		return 4
+	case F16, BF16:
+		return 2
+	case U8, F8E4M3, F8E5M2:
+		return 1
+	}
+	return 0
+}
+
 // Plane is one tensor of the KV cache, such as a layer's keys. The elements of one head of one slot
 // are contiguous, at Offset + page*PageStride + slot*TokenStride + head*HeadStride.
 type Plane struct {
@@ -115,26 +127,4 @@ func (plane *Plane) raw(life *lifetime) C.kvsafe_plane {
 			C.uint64_t(memory.size-plane.Offset)
 	}
 	return raw
-}
-
-// Region is some positions of some shards of some planes, each numbered as in the whole model. The
-// zero Region is all that the pool holds of the prompt.
-type Region struct {
-	FirstPosition int
-	PositionCount int // Default: to the end of the prompt.
-	FirstPlane    int
-	PlaneCount    int // Default: those that the pool holds, from FirstPlane on.
-	FirstShard    int
-	ShardCount    int // Default: those that the pool holds, from FirstShard on.
-}
-
-func (r Region) raw() *C.kvsafe_region {
-	return setSize(&C.kvsafe_region{
-		first_position: u64("FirstPosition", r.FirstPosition),
-		position_count: u64("PositionCount", r.PositionCount),
-		first_plane:    u32("FirstPlane", r.FirstPlane),
-		plane_count:    u32("PlaneCount", r.PlaneCount),
-		first_shard:    u32("FirstShard", r.FirstShard),
-		shard_count:    u32("ShardCount", r.ShardCount),
-	})
 }

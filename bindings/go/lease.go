@@ -76,8 +76,7 @@ func (l *Lease) AddIncomingPages(group int, pages []uint32, stream Stream) error
 func (l *Lease) addPages(group int, pages []uint32, flags C.uint32_t, stream Stream) error {
 	return do(func(c *call) C.kvsafe_code {
 		return C.kvsafe_go_lease_add_pages(l.h.use(c), u32("group", group), words(pages),
-			count(pages),
-			flags, C.uintptr_t(stream), c.err)
+			count(pages), flags, C.uintptr_t(stream), c.err)
 	})
 }
 

@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"unsafe"
 )
@@ -12,14 +13,19 @@ import (
 // Memory is a block for a pool or a runner to adopt. The library keeps its address, which cgo does
 // not allow for Go's own memory.
 //
-// It is freed once it is closed and the library can no longer touch it: each node or pool that has
-// adopted it is closed, with all that was made from that, and their work on a GPU is done. The
-// garbage collector never closes it, since that cannot see the slices and pointers into it.
+// One node or pool at a time can adopt it, since two ledgers of the same pages would guard nothing.
+// Another gets a retryable [ErrInvalidState] until the first has let go. A node does so in Close.
+// A pool does once it is closed, with all that was made from it, and its work is over, which can be
+// a little later.
+//
+// It is freed once it is closed and nothing has it adopted. The garbage collector never closes it,
+// since that cannot see the slices and pointers into it.
 type Memory struct {
-	base  unsafe.Pointer
-	size  int
-	life  *lifetime
-	close sync.Once
+	base    unsafe.Pointer
+	size    int
+	life    *lifetime
+	adopter atomic.Pointer[lifetime]
+	close   sync.Once
 }
 
 // NewMemory maps so many bytes of host memory, which start as zeros.
@@ -36,7 +42,7 @@ func NewMemory(sizeBytes int) (*Memory, error) {
 }
 
 // WrapMemory takes over a block from elsewhere, such as C or a GPU. To free it, the package calls
-// free, which may be nil, on any goroutine.
+// free, which may be nil, on any goroutine. No other Memory may have any of the same bytes.
 func WrapMemory(base unsafe.Pointer, sizeBytes int, free func()) (*Memory, error) {
 	switch {
 	case base == nil || sizeBytes <= 0:
@@ -65,14 +71,24 @@ func (m *Memory) Bytes() []byte { return unsafe.Slice((*byte)(m.base), m.size) }
 
 // Close gives up the host's own hold on the block. It may come as soon as that has been adopted.
 func (m *Memory) Close() error {
-	m.close.Do(m.life.release)
+	if m.life != nil {
+		m.close.Do(m.life.release)
+	}
 	return nil
 }
 
-// lendTo keeps the block until life ends.
+// lendTo keeps the block, and keeps others from it, until life ends.
 func (m *Memory) lendTo(life *lifetime) {
+	if m.adopter.Load() == life { // Its planes share the block.
+		return
+	}
 	if m.life == nil || !m.life.retain() {
 		refuse(ErrInvalidHandle, "a plane's Memory has been freed")
 	}
 	life.atEnd(m.life.release)
+	if !m.adopter.CompareAndSwap(nil, life) {
+		const message = "another node or pool uses a plane's Memory; close that first"
+		panic(refusal{&Error{Code: ErrInvalidState, Message: message, Retryable: true}})
+	}
+	life.atEnd(func() { m.adopter.Store(nil) })
 }

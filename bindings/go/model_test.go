@@ -43,8 +43,7 @@ func TestARealModelAcrossTwoProcesses(t *testing.T) {
 		Text     string
 	}
 	check(json.Unmarshal([]byte(stdoutOf(t, "kvsafe", "generate", "--model", model, "--prompt",
-		text,
-		"--max-tokens", "12", "--threads", "1", "--pool-tokens", "1024", "--json")), &want))
+		text, "--max-tokens", "12", "--threads", "1", "--pool-tokens", "1024", "--json")), &want))
 	equal(t, len(want.Tokens), 12)
 
 	address, stopPrefill := startPrefill(t, model, key)
@@ -78,7 +77,7 @@ func TestARealModelAcrossTwoProcesses(t *testing.T) {
 	stop := must(tokenizer.Decode(want.Tokens[2:4]))
 	options.StopStrings = []string{"never said", stop}
 	var stopped strings.Builder
-	request = submit(t, node, prompt, options)
+	request = own(t, must(node.SubmitText(background, text, options)))
 	equal(t, must(request.WriteTo(&stopped)), int64(strings.Index(reply, stop)))
 	equal(t, stopped.String(), reply[:strings.Index(reply, stop)])
 	equal(t, must(request.Wait()).StopString, 2)
@@ -87,7 +86,7 @@ func TestARealModelAcrossTwoProcesses(t *testing.T) {
 	equal(t, stopPrefill()["pages_in_use"], any(0.0))
 	var gone *kvsafe.Error
 	equal(t, errors.As(errorOf(submit(t, node, prompt, options).Recv()), &gone), true)
-	equal(t, gone.State == kvsafe.Rejected && gone.Retryable, true)
+	equal(t, gone.State == kvsafe.StateRejected && gone.Retryable, true)
 }
 
 func TestText(t *testing.T) {

@@ -5,6 +5,15 @@ import "C"
 
 import "time"
 
+// NodeInfo is what a node enforces.
+type NodeInfo struct {
+	ContextTokens int // The true limit on a prompt: lower than asked if the pool is short.
+	PoolTokens    int
+	PageTokens    int
+	VocabSize     int
+	Address       string // The HOST:PORT that it listens on, or empty.
+}
+
 // Node prefills, or decodes.
 type Node struct {
 	h       *handle[C.kvsafe_node]
@@ -24,45 +33,60 @@ func NewNode(config NodeConfig) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
+	lent := newLifetime() // The router's can outlast the node, while its requests are read.
+	release := func() {
+		lent.release()
+		r.catchUp() // The ends of requests that nobody reads would keep the queue open.
+		r.life.release()
+	}
 	h, err := open(releaseNode, func(c *call, id *C.kvsafe_node) C.kvsafe_code {
-		raw := config.raw(c, r.life)
+		raw := config.raw(c, lent)
 		raw.progress_queue = relayProgress(c, config.OnProgress)
 		raw.event_queue = relayEvents(r.life, config.OnEvent)
 		return C.kvsafe_node_create(raw, id, c.err)
 	})
 	if err != nil {
-		r.life.release()
+		release()
 		return nil, err
 	}
-	h.closed = func() {
-		r.catchUp() // The ends of requests that nobody reads would keep the queue open.
-		r.life.release()
-	}
-	n := &Node{h: h, router: r, hasText: config.Tokenizer != nil}
-	if n.info, err = n.readInfo(); err != nil {
-		_ = n.Close()
+	h.closed = release
+	raw := sized[C.kvsafe_node_info]()
+	err = h.inspect(func(c *call) C.kvsafe_code {
+		return C.kvsafe_node_get_info(h.use(c), raw, c.err)
+	})
+	if err != nil {
 		return nil, err
 	}
-	return n, nil
+	info := NodeInfo{
+		ContextTokens: int(raw.context_tokens),
+		PoolTokens:    int(raw.pool_tokens),
+		PageTokens:    int(raw.page_tokens),
+		VocabSize:     int(raw.vocab_size),
+		Address:       goString(raw.address[:C.KVSAFE_ADDRESS_SIZE]),
+	}
+	return &Node{h: h, router: r, info: info, hasText: config.Tokenizer != nil}, nil
 }
 
+// Info gives the node's limits and address, which never change.
+func (n *Node) Info() NodeInfo { return n.info }
+
 // Prefill is a decode node's number for one of its prefill nodes.
-type Prefill uint32
+type PrefillID uint32
 
 // PrefillLocal stands for the node itself.
-const PrefillLocal Prefill = C.KVSAFE_PREFILL_LOCAL
+const PrefillLocal PrefillID = C.KVSAFE_PREFILL_LOCAL
 
 // AddPrefill tells a decode node of a prefill node at HOST:PORT. It connects in the background.
-func (n *Node) AddPrefill(address string) (Prefill, error) {
+func (n *Node) AddPrefill(address string) (PrefillID, error) {
 	var prefill C.uint32_t
 	err := do(func(c *call) C.kvsafe_code {
 		return C.kvsafe_node_add_prefill(n.h.use(c), c.string("address", address), &prefill, c.err)
 	})
-	return Prefill(prefill), err
+	return PrefillID(prefill), err
 }
 
 // RemovePrefill gives a prefill node no more requests. Those that it has go on.
-func (n *Node) RemovePrefill(prefill Prefill) error {
+func (n *Node) RemovePrefill(prefill PrefillID) error {
 	return do(func(c *call) C.kvsafe_code {
 		return C.kvsafe_node_remove_prefill(n.h.use(c), C.uint32_t(prefill), c.err)
 	})

@@ -24,7 +24,7 @@ type NodeConfig struct {
 	ModelPath string         // A Hugging Face checkpoint folder, for the built-in runner.
 	Runner    *Runner        // The host's own kernels, called through Go.
 	CRunner   unsafe.Pointer // The host's own kernels, as a kvsafe_runner in C's memory.
-	Tokenizer *Tokenizer     // Gives tokens their Text.
+	Tokenizer *Tokenizer     // Reads prompts of text, and gives tokens theirs.
 	Network   Network        // A decode node needs it only to use prefill nodes.
 	Device    string         // "cpu", the default, or "cuda:N".
 
@@ -79,10 +79,10 @@ func (config *NodeConfig) raw(c *call, life *lifetime) *C.kvsafe_node_config {
 		page_tokens:         u32("PageTokens", config.PageTokens),
 		activation_dtype:    C.uint32_t(config.ActivationDType),
 		device:              c.string("Device", config.Device),
-		step_timeout_ms:     C.uint64_t(milliseconds("StepTimeout", config.StepTimeout)),
+		step_timeout_ms:     milliseconds("StepTimeout", config.StepTimeout),
 		offload_tokens:      u64("OffloadTokens", config.OffloadTokens),
 		tenant_pool_tokens:  u64("TenantQuota.PoolTokens", config.TenantQuota.PoolTokens),
-		tenant_max_requests: u32("TenantQuota.MaxRequests", config.TenantQuota.MaxRequests),
+		tenant_max_requests: u64("TenantQuota.MaxRequests", config.TenantQuota.MaxRequests),
 		no_prefix_cache:     boolean(config.NoPrefixCache),
 	})
 	if config.Tokenizer != nil {
@@ -104,42 +104,4 @@ func (config *NodeConfig) rawRunner(c *call, life *lifetime) *C.kvsafe_runner {
 		refuse(ErrInvalidArgument, "CRunner is in Go's memory; allocate it in C")
 	}
 	return (*C.kvsafe_runner)(config.CRunner)
-}
-
-// Plan is the memory that a node with the built-in runner needs.
-type Plan struct {
-	ContextTokens      int
-	Concurrency        int // Requests of the full context that hold pages at once.
-	PoolTokens         int // What to set in NodeConfig.
-	ModelContextTokens int
-
-	TokenBytes   uint64 // The KV of one position.
-	PoolBytes    uint64
-	WeightBytes  uint64
-	WorkingBytes uint64
-	TotalBytes   uint64 // The sum of those three.
-}
-
-// PlanNode sizes a node from its checkpoint's config.json alone.
-//
-// With memoryBytes 0, it gives the memory for so many requests of the context. Otherwise it gives
-// what fits: with concurrency 0 the most requests, and with another the longest context.
-func PlanNode(config NodeConfig, concurrency int, memoryBytes uint64) (Plan, error) {
-	life, raw := newLifetime(), sized[C.kvsafe_plan]()
-	defer life.release()
-	err := do(func(c *call) C.kvsafe_code {
-		return C.kvsafe_node_plan(config.raw(c, life), u64("concurrency", concurrency),
-			C.uint64_t(memoryBytes), raw, c.err)
-	})
-	return Plan{
-		ContextTokens:      int(raw.context_tokens),
-		Concurrency:        int(raw.concurrency),
-		PoolTokens:         int(raw.pool_tokens),
-		ModelContextTokens: int(raw.model_context_tokens),
-		TokenBytes:         uint64(raw.token_bytes),
-		PoolBytes:          uint64(raw.pool_bytes),
-		WeightBytes:        uint64(raw.weight_bytes),
-		WorkingBytes:       uint64(raw.working_bytes),
-		TotalBytes:         uint64(raw.total_bytes),
-	}, err
 }

@@ -7,10 +7,10 @@ import "C"
 type NodeEventKind uint32
 
 const (
-	// BlockStored says that the cache now has BlockHash.
-	BlockStored NodeEventKind = C.KVSAFE_EVENT_BLOCK_STORED
-	// BlockRemoved says that it no longer has.
-	BlockRemoved NodeEventKind = C.KVSAFE_EVENT_BLOCK_REMOVED
+	// PageStored says that the cache now has PageHash.
+	PageStored NodeEventKind = C.KVSAFE_EVENT_PAGE_STORED
+	// PageRemoved says that it no longer has.
+	PageRemoved NodeEventKind = C.KVSAFE_EVENT_PAGE_REMOVED
 	// Audit says that a guard has tripped. It never holds any content.
 	Audit NodeEventKind = C.KVSAFE_EVENT_AUDIT
 )
@@ -20,8 +20,8 @@ type NodeEvent struct {
 	Kind     NodeEventKind
 	Sequence uint64 // It counts from 1. A gap means that OnEvent fell behind, and some were lost.
 
-	BlockHash  uint64 // As from Scope.PrefixHashes.
-	ParentHash uint64 // That of the block before it, or 0 for a prompt's first.
+	PageHash   uint64 // As from Scope.HashPages.
+	ParentHash uint64 // That of the page before it, or 0 for a prompt's first.
 
 	// Only an Audit has these.
 
@@ -35,7 +35,7 @@ func nodeEventOf(event *C.kvsafe_event) NodeEvent {
 	return NodeEvent{
 		Kind:       NodeEventKind(event.kind),
 		Sequence:   uint64(event.sequence),
-		BlockHash:  uint64(event.block_hash),
+		PageHash:   uint64(event.page_hash),
 		ParentHash: uint64(event.parent_hash),
 		Reason:     Code(event.reason),
 		Message:    goString(event.message[:]),

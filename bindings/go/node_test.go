@@ -136,16 +136,16 @@ func TestTheCacheFollowsScopesAndReportsItsBlocks(t *testing.T) {
 			kvsafe.RequestOptions{Scope: scope, MaxTokens: 1}).Wait()).CachedTokens
 	}
 	equal(t, cached(alice), 0)
-	hashes := must(alice.PrefixHashes(prompt, 16))
-	equal(t, <-events, kvsafe.NodeEvent{Kind: kvsafe.BlockStored, Sequence: 1,
-		BlockHash: hashes[0]})
-	equal(t, <-events, kvsafe.NodeEvent{Kind: kvsafe.BlockStored, Sequence: 2, BlockHash: hashes[1],
+	hashes := must(alice.HashPages(prompt, 16))
+	equal(t, <-events, kvsafe.NodeEvent{Kind: kvsafe.PageStored, Sequence: 1,
+		PageHash: hashes[0]})
+	equal(t, <-events, kvsafe.NodeEvent{Kind: kvsafe.PageStored, Sequence: 2, PageHash: hashes[1],
 		ParentHash: hashes[0]})
-	equal(t, len(must(alice.PrefixHashes(prompt, 2))), 20)
+	equal(t, len(must(alice.HashPages(prompt, 2))), 20)
 	equal(t, cached(alice), 32)
 
 	equal(t, must(node.Purge("alice")), 0)
-	equal(t, (<-events).Kind, kvsafe.BlockRemoved)
+	equal(t, (<-events).Kind, kvsafe.PageRemoved)
 	for _, scope := range []kvsafe.Scope{
 		alice,
 		{Tenant: "alice\x00"},
@@ -160,7 +160,7 @@ func TestTheCacheFollowsScopesAndReportsItsBlocks(t *testing.T) {
 
 func TestANodeCanBeWatchedAndSteered(t *testing.T) {
 	lines := make(chan string, 100)
-	sink := func(level kvsafe.LogLevel, message string) { lines <- fmt.Sprint(level, ": ", message) }
+	sink := func(level kvsafe.LogLevel, line string) { lines <- fmt.Sprint(level, ": ", line) }
 	decode, prefill, number := toyPair(t, kvsafe.NodeConfig{Log: sink})
 	eventually(t, "the nodes met", func() bool { return must(decode.Load(number)).Ready })
 	equal(t, strings.HasPrefix(<-lines, "info: "), true)
@@ -255,7 +255,7 @@ func TestKeysAndNetworks(t *testing.T) {
 }
 
 func TestNamesComeFromTheLibrary(t *testing.T) {
-	equal(t, fmt.Sprint(kvsafe.ErrPoolFull, kvsafe.Rejected, kvsafe.PhaseQueue),
+	equal(t, fmt.Sprint(kvsafe.ErrPoolFull, kvsafe.StateRejected, kvsafe.PhaseQueue),
 		"pool_full rejected queue")
 	equal(t, kvsafe.Version(), stdoutOf(t, "pkg-config", "--modversion", "kvsafe"))
 }

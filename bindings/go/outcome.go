@@ -5,19 +5,18 @@ import "C"
 
 import "time"
 
-// State is where an operation stands. Zero is not a state.
+// State is how an operation ended. Zero is not a state.
 type State uint32
 
-// An operation ends in one of the last four.
+// Take any but the first for a failure, since later releases may add states.
 const (
-	Pending   State = C.KVSAFE_STATE_PENDING
-	Accepted  State = C.KVSAFE_STATE_ACCEPTED
-	Rejected  State = C.KVSAFE_STATE_REJECTED // It never held a page.
-	Finished  State = C.KVSAFE_STATE_FINISHED // It is complete and verified.
-	Failed    State = C.KVSAFE_STATE_FAILED   // The tokens so far are exact, but there are no more.
-	Cancelled State = C.KVSAFE_STATE_CANCELLED
+	StateFinished  State = C.KVSAFE_STATE_FINISHED // It is complete and verified.
+	StateRejected  State = C.KVSAFE_STATE_REJECTED // It never held a page.
+	StateFailed    State = C.KVSAFE_STATE_FAILED   // The tokens so far are exact; no more come.
+	StateCancelled State = C.KVSAFE_STATE_CANCELLED
 )
 
+// String gives the state's name in lower case, such as "rejected".
 func (s State) String() string { return C.GoString(C.kvsafe_state_name(C.uint32_t(s))) }
 
 // Phase is something that a request spends time on.
@@ -35,18 +34,19 @@ const (
 	PhaseMask      Phase = C.KVSAFE_PHASE_MASK      // Waiting for the host's mask.
 )
 
+// String gives the phase's name in lower case, such as "queue".
 func (p Phase) String() string { return C.GoString(C.kvsafe_phase_name(C.uint32_t(p))) }
 
 // TraceID is a trace id of W3C Trace Context.
-type TraceID [C.KVSAFE_TRACE_SIZE]byte
+type TraceID [C.KVSAFE_TRACE_ID_SIZE]byte
 
 // Progress counts bytes for loading and transfers, and otherwise prompt tokens.
 type Progress struct{ Done, Total uint64 }
 
-// Outcome is how an operation ended. It always comes with an error, unless State is [Finished].
+// Outcome is how an operation ended. It comes with an error, unless State is [StateFinished].
 type Outcome struct {
 	State     State
-	Reason    Code // For a request that finished, Stop or Length.
+	Reason    Code // For a request that finished, ReasonStop or ReasonLength.
 	Message   string
 	Retryable bool
 
@@ -59,13 +59,13 @@ type Outcome struct {
 	StopString      int // Which of StopStrings finished it, counting from 1.
 	RequestID       uint64
 	TraceID         TraceID
-	Phases          [C.KVSAFE_PHASE_SIZE]time.Duration // By Phase. They add up to its whole time.
+	Phases          [C.KVSAFE_MAX_PHASES]time.Duration // By Phase. They add up to its whole time.
 	PreemptionCount int
 	RetryCount      int // How often it lost its prefill node, and asked another.
 }
 
 func (o *Outcome) err() error {
-	if o.State == Finished {
+	if o.State == StateFinished {
 		return nil
 	}
 	return &Error{Code: o.Reason, Message: o.Message, Retryable: o.Retryable, State: o.State}

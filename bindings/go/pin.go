@@ -91,8 +91,7 @@ func (p *ReceivePin) Verify(manifest []byte) (*Verification, error) {
 	op := newOperation(p.router)
 	err := do(func(c *call) C.kvsafe_code {
 		return C.kvsafe_pin_verify(p.h.use(c), unsafe.Pointer(copyToC(c, manifest)),
-			count(manifest),
-			p.router.queue.id, p.router.route(c, op), c.err)
+			count(manifest), p.router.queue.id, p.router.route(c, op), c.err)
 	})
 	if err != nil {
 		return nil, err

@@ -21,10 +21,17 @@ type PoolConfig struct {
 	ReservedPages  int // With that, so many first pages of each group are the host's padding.
 }
 
+// PoolInfo is what a pool enforces.
+type PoolInfo struct {
+	ContextTokens int // The true limit on a request: lower than asked if the pool is short.
+	PoolTokens    int // The longest request that its pages could hold.
+}
+
 // Pool is pages and their tags.
 type Pool struct {
 	h      *handle[C.kvsafe_pool]
 	router *router
+	info   PoolInfo
 	onHost bool
 }
 
@@ -45,10 +52,10 @@ func NewPool(config PoolConfig) (*Pool, error) {
 			layout:           config.Layout.raw(c, r.life),
 			model_id:         c.string("ModelID", config.ModelID),
 			context_tokens:   u64("ContextTokens", config.ContextTokens),
-			allow_short_pool: C.uint64_t(boolean(config.AllowShortPool)),
+			allow_short_pool: boolean(config.AllowShortPool),
 			device:           c.string("Device", config.Device),
 			host_picks_pages: boolean(config.HostPicksPages),
-			reserved_pages:   u32("ReservedPages", config.ReservedPages),
+			reserved_pages:   u64("ReservedPages", config.ReservedPages),
 			end_queue:        r.queue.id,
 			end_user_data:    r.route(c, end),
 		}), id, c.err)
@@ -57,18 +64,29 @@ func NewPool(config PoolConfig) (*Pool, error) {
 		return nil, err
 	}
 	h.closed = end.follow // Its end comes when nothing can touch its memory, and so frees that.
-	return &Pool{h: h, router: r, onHost: isHost(config.Device)}, nil
+	raw := sized[C.kvsafe_pool_info]()
+	err = h.inspect(func(c *call) C.kvsafe_code {
+		return C.kvsafe_pool_get_info(h.use(c), raw, c.err)
+	})
+	if err != nil {
+		return nil, err
+	}
+	info := PoolInfo{ContextTokens: int(raw.context_tokens), PoolTokens: int(raw.pool_tokens)}
+	return &Pool{h: h, router: r, info: info, onHost: isHost(config.Device)}, nil
 }
+
+// Info gives the pool's limits, which never change.
+func (p *Pool) Info() PoolInfo { return p.info }
 
 // Plane tells where a plane lies. Memory that the pool has allocated is valid while the pool, or a
 // lease or pin of it, is open and has not been collected.
-func (p *Pool) Plane(index int) (View, error) {
+func (p *Pool) Plane(index int) (PlaneView, error) {
 	raw := sized[C.kvsafe_plane]()
 	err := do(func(c *call) C.kvsafe_code {
-		return C.kvsafe_pool_get_plane(p.h.use(c), size("index", index), raw, c.err)
+		return C.kvsafe_pool_get_plane(p.h.use(c), u32("index", index), raw, c.err)
 	})
 	if err != nil {
-		return View{}, err
+		return PlaneView{}, err
 	}
 	return viewOf(raw, p.onHost), nil
 }

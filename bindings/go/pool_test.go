@@ -2,13 +2,8 @@ package kvsafe_test
 
 import (
 	"errors"
-	"io"
 	"math"
-	"sync/atomic"
-	"syscall"
 	"testing"
-	"time"
-	"unsafe"
 
 	"kvsafe.invalid/kvsafe"
 )
@@ -41,17 +36,6 @@ func pickingConfig(t *testing.T) kvsafe.PoolConfig {
 	config := adopting(own(t, must(kvsafe.NewMemory(2*planeBytes))))
 	config.HostPicksPages, config.ReservedPages = true, 1
 	return config
-}
-
-// watchedMemory counts how often it is freed. Touching it after that crashes.
-func watchedMemory(size int) (*kvsafe.Memory, *atomic.Int64) {
-	block := must(syscall.Mmap(-1, 0, size, syscall.PROT_READ|syscall.PROT_WRITE,
-		syscall.MAP_PRIVATE|syscall.MAP_ANON))
-	frees := new(atomic.Int64)
-	return must(kvsafe.WrapMemory(unsafe.Pointer(&block[0]), size, func() {
-		check(syscall.Munmap(block))
-		frees.Add(1)
-	})), frees
 }
 
 // eachHead visits a lease's first 40 positions, with a value that is each head's own.
@@ -115,60 +99,11 @@ func TestOnlyCommittedSlotsAreReadable(t *testing.T) {
 	equal(t, must(pool.Stats()).PagesInUse, 3)
 }
 
-func TestAdoptedMemoryOutlivesAllThatCanReachIt(t *testing.T) {
-	leaksNothing(t)
-	network := kvsafe.Network{KeyFile: newKey(t)}
-	for last := 0; last < 6; last++ {
-		memory, frees := watchedMemory(2 * planeBytes)
-		pool := must(kvsafe.NewPool(adopting(memory)))
-		lease := claimWritten(t, pool)
-		holders := []io.Closer{memory, pool, lease, must(lease.PinRead(0)),
-			must(lease.Seal(kvsafe.Region{}, 0)),
-			must(pool.NewEndpoint(kvsafe.EndpointConfig{Network: network}))}
-		for i, holder := range holders {
-			if i != last {
-				check(holder.Close())
-				check(holder.Close())
-			}
-		}
-		time.Sleep(5 * time.Millisecond) // Another goroutine would free it.
-		equal(t, frees.Load(), 0)
-		check(holders[last].Close())
-		eventually(t, "it was freed", func() bool { return frees.Load() == 1 })
-		fails(t, errorOf(kvsafe.NewPool(adopting(memory))), kvsafe.ErrInvalidHandle, "freed")
-	}
-}
-
-func TestARunnerKeepsItsMemoryUntilItsNodeIsClosed(t *testing.T) {
-	memory, frees := watchedMemory(toyContext)
-	runner := toyRunner()
-	runner.Layout.Planes[0].Memory, runner.Layout.PageCount = memory, toyContext/16
-	node := toyNode(t, kvsafe.NodeConfig{Runner: runner})
-	check(memory.Close())
-	reply, _ := read(submit(t, node, promptOf(40, 0), kvsafe.RequestOptions{MaxTokens: 5}))
-	equal(t, reply, toyReply(promptOf(40, 0), 5))
-	check(submit(t, node, []uint32{1}, stalled).WaitAccepted())
-	equal(t, frees.Load(), 0)
-	check(node.Close())
-	equal(t, frees.Load(), 1)
-}
-
-func TestMemoryThatCannotBeAdoptedIsRefused(t *testing.T) {
-	leaksNothing(t)
-	block := make([]byte, 4096)
-	fails(t, errorOf(kvsafe.WrapMemory(unsafe.Pointer(&block[0]), 4096, nil)),
-		kvsafe.ErrInvalidArgument, "Go's memory")
-	fails(t, errorOf(kvsafe.NewMemory(0)), kvsafe.ErrInvalidArgument)
-
-	memory, frees := watchedMemory(2*planeBytes - 1)
-	config := adopting(memory)
-	fails(t, errorOf(kvsafe.NewPool(config)), kvsafe.ErrInvalidArgument, "plane 1", "1023")
-	for _, offset := range []int{-1, 2*planeBytes - 1} {
-		config.Layout.Planes[1].Offset = offset
-		fails(t, errorOf(kvsafe.NewPool(config)), kvsafe.ErrInvalidArgument, "Offset")
-	}
-	check(memory.Close())
-	equal(t, frees.Load(), 1)
+func TestAShortPoolTellsItsTrueLimit(t *testing.T) {
+	config := poolConfig()
+	config.ContextTokens, config.AllowShortPool = 1000, true
+	info := own(t, must(kvsafe.NewPool(config))).Info()
+	equal(t, []int{info.ContextTokens, info.PoolTokens}, []int{128, 128})
 }
 
 func slots(first, count int64) (slots []int64) {
@@ -189,7 +124,7 @@ func TestAStepNamesTheRowsThatAreWrong(t *testing.T) {
 	rows := []kvsafe.Row{{Lease: first, TokenCount: 2}, {Lease: second, TokenCount: 1},
 		{TokenCount: 1}}
 	step := func(pages []uint32, slots ...int64) (*kvsafe.WritePin, error) {
-		return pool.PinStep(rows, []kvsafe.Tables{{Pages: pages, RowStride: 1, Slots: slots}}, 0)
+		return pool.PinStep(rows, []kvsafe.Tables{{Pages: pages, RowEntries: 1, Slots: slots}}, 0)
 	}
 	for _, err := range []error{
 		errorOf(step([]uint32{3, 3, 0}, 48, 49, 80, -1)),
@@ -202,7 +137,7 @@ func TestAStepNamesTheRowsThatAreWrong(t *testing.T) {
 	}
 	fails(t, errorOf(step([]uint32{3, 5}, 48, 49, 80, -1)), kvsafe.ErrInvalidArgument, "3 rows")
 	fails(t, errorOf(step([]uint32{3, 5, 0}, []int64{}...)), kvsafe.ErrInvalidArgument, "0 slots")
-	fails(t, errorOf(pool.PinStep(nil, []kvsafe.Tables{{RowStride: 1}}, 0)),
+	fails(t, errorOf(pool.PinStep(nil, []kvsafe.Tables{{RowEntries: 1}}, 0)),
 		kvsafe.ErrInvalidArgument)
 	equal(t, must(first.PinCount()), 0)
 
@@ -216,7 +151,7 @@ func TestOnlyTheSameScopeAndTokensSharePages(t *testing.T) {
 	pool, tokens := own(t, must(kvsafe.NewPool(pickingConfig(t)))), promptOf(40, 0)
 	writer := own(t, must(pool.Claim(alice, tokens[:20])))
 	check(writer.AddPages(0, []uint32{1, 2}, 0))
-	tables := []kvsafe.Tables{{Pages: []uint32{1, 2}, RowStride: 2, Slots: slots(16, 32)}}
+	tables := []kvsafe.Tables{{Pages: []uint32{1, 2}, RowEntries: 2, Slots: slots(16, 32)}}
 	check(must(pool.PinStep([]kvsafe.Row{{Lease: writer, TokenCount: 32}}, tables, 0)).Commit())
 	reader := claim(t, pool)
 	fails(t, reader.SharePages(0, []uint32{1, 2}), kvsafe.ErrOwnership)

@@ -12,9 +12,9 @@ import (
 // Check is one result of [Node.Preflight] or [InspectNetwork].
 type Check struct {
 	Name     string
-	Result   Code    // OK if it passed.
-	Message  string  // What was seen, with the numbers.
-	Prefill  Prefill // The prefill node that it is about, or PrefillLocal.
+	Result   Code      // OK if it passed.
+	Message  string    // What was seen, with the numbers.
+	Prefill  PrefillID // The prefill node that it is about, or PrefillLocal.
 	Duration time.Duration
 
 	// Only "link" has these.
@@ -33,7 +33,7 @@ func readChecks(read func(*call, output[C.kvsafe_check]) C.kvsafe_code) ([]Check
 			Name:           goString(check.name[:]),
 			Result:         Code(check.result),
 			Message:        goString(check.message[:]),
-			Prefill:        Prefill(check.prefill),
+			Prefill:        PrefillID(check.prefill),
 			Duration:       time.Duration(check.duration_ms) * time.Millisecond,
 			Transport:      goString(check.transport[:]),
 			RoundTrip:      time.Duration(check.round_trip_ns),
@@ -45,7 +45,7 @@ func readChecks(read func(*call, output[C.kvsafe_check]) C.kvsafe_code) ([]Check
 
 // PreflightOptions says what to check.
 type PreflightOptions struct {
-	Prefill    Prefill        // Default: each prefill node in turn, or this node alone.
+	Prefill    PrefillID      // Default: each prefill node in turn, or this node alone.
 	LinkOnly   bool           // Only match the peers and time the link. It is safe beside traffic.
 	OnProgress func(Progress) // It is called by the goroutine that called Preflight.
 }

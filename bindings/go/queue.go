@@ -34,7 +34,7 @@ func newQueue() (*queue, error) {
 				C.kvsafe_queue_release(*id, nil)
 			}
 		})
-		return C.kvsafe_queue_fd(*id, fd, c.err)
+		return C.kvsafe_queue_get_fd(*id, fd, c.err)
 	})
 	if err != nil {
 		return nil, err

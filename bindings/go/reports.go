@@ -5,30 +5,6 @@ import "C"
 
 import "time"
 
-// NodeInfo is what a node enforces.
-type NodeInfo struct {
-	ContextTokens int // The true limit on a prompt: lower than asked if the pool is short.
-	PoolTokens    int
-	PageTokens    int
-	VocabSize     int
-	Address       string // Where it listens, or empty.
-}
-
-// Info gives the node's limits and address, which never change.
-func (n *Node) Info() NodeInfo { return n.info }
-
-func (n *Node) readInfo() (NodeInfo, error) {
-	raw := sized[C.kvsafe_node_info]()
-	err := do(func(c *call) C.kvsafe_code { return C.kvsafe_node_get_info(n.h.use(c), raw, c.err) })
-	return NodeInfo{
-		ContextTokens: int(raw.context_tokens),
-		PoolTokens:    int(raw.pool_tokens),
-		PageTokens:    int(raw.page_tokens),
-		VocabSize:     int(raw.vocab_size),
-		Address:       goString(raw.address[:]),
-	}, err
-}
-
 // Health says whether to restart a node, and whether to send it requests.
 type Health struct {
 	Live    bool // If not, it will not recover: close it, and make another.
@@ -60,7 +36,7 @@ type Load struct {
 }
 
 // Load reads a prefill node's load as of its last heartbeat, or with [PrefillLocal] this node's.
-func (n *Node) Load(prefill Prefill) (Load, error) {
+func (n *Node) Load(prefill PrefillID) (Load, error) {
 	raw := sized[C.kvsafe_load]()
 	err := do(func(c *call) C.kvsafe_code {
 		return C.kvsafe_node_get_load(n.h.use(c), C.uint32_t(prefill), raw, c.err)
@@ -80,7 +56,7 @@ func (n *Node) Load(prefill Prefill) (Load, error) {
 
 // Metrics gives the node's metrics, in Prometheus's text format 0.0.4.
 func (n *Node) Metrics() (string, error) {
-	text, err := readArray(C.KVSAFE_METRICS_SIZE, func(c *call, to output[C.char]) C.kvsafe_code {
+	text, err := readArray(64<<10, func(c *call, to output[C.char]) C.kvsafe_code {
 		return C.kvsafe_node_get_metrics(n.h.use(c), to.first, to.room, to.count, c.err)
 	})
 	return string(asBytes(text)), err

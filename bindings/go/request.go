@@ -60,11 +60,37 @@ func releaseRequest(id C.kvsafe_request, err *C.kvsafe_error) C.kvsafe_code {
 func (n *Node) Submit(
 	ctx context.Context, prompt []uint32, options RequestOptions,
 ) (*Request, error) {
+	return n.start(ctx, &options, func(c *call, s requestStart) C.kvsafe_code {
+		return C.kvsafe_request_submit(n.h.use(c), words(prompt), count(prompt), s.options,
+			n.router.queue.id, s.key, s.id, c.err)
+	})
+}
+
+// SubmitText is [Node.Submit] for text, which it encodes with the node's tokenizer and
+// [EncodeLiteral], so that it may come from an end user. It blocks a thread while it encodes.
+func (n *Node) SubmitText(
+	ctx context.Context, prompt string, options RequestOptions,
+) (*Request, error) {
+	return n.start(ctx, &options, func(c *call, s requestStart) C.kvsafe_code {
+		return C.kvsafe_request_submit_text(n.h.use(c), c.bytes(prompt), C.size_t(len(prompt)),
+			s.options, n.router.queue.id, s.key, s.id, c.err)
+	})
+}
+
+// requestStart is the arguments that both kinds of prompt have in common.
+type requestStart struct {
+	options *C.kvsafe_request_options
+	key     C.uint64_t
+	id      *C.kvsafe_request
+}
+
+func (n *Node) start(
+	ctx context.Context, options *RequestOptions, submit func(*call, requestStart) C.kvsafe_code,
+) (*Request, error) {
 	op, timeout := newOperation(n.router), timeoutOf(ctx)
 	h, err := open(releaseRequest, func(c *call, id *C.kvsafe_request) C.kvsafe_code {
 		checkContext(ctx)
-		return C.kvsafe_request_submit(n.h.use(c), words(prompt), count(prompt),
-			options.raw(c, timeout), n.router.queue.id, n.router.route(c, op), id, c.err)
+		return submit(c, requestStart{options.raw(c, timeout), n.router.route(c, op), id})
 	})
 	if err != nil {
 		return nil, err

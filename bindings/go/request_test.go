@@ -34,8 +34,8 @@ func TestAFinishedReplyEndsWithEOF(t *testing.T) {
 	equal(t, errorOf(request.Recv()), io.EOF)
 
 	outcome := must(request.Wait())
-	equal(t, outcome.State, kvsafe.Finished)
-	equal(t, outcome.Reason, kvsafe.Length)
+	equal(t, outcome.State, kvsafe.StateFinished)
+	equal(t, outcome.Reason, kvsafe.ReasonLength)
 	equal(t, outcome.TraceID, trace)
 	equal(t, outcome.KVBytesVerified, 39)
 	handoff := outcome.Phases[kvsafe.PhaseHandoff]
@@ -57,7 +57,7 @@ func TestARejectedRequestNeverLooksFinished(t *testing.T) {
 		errorOf(request.Wait()),
 	} {
 		detail := fails(t, err, kvsafe.ErrContextExceeded, "513", "512")
-		equal(t, detail.State, kvsafe.Rejected)
+		equal(t, detail.State, kvsafe.StateRejected)
 		equal(t, detail.Retryable, false)
 		equal(t, errors.Is(err, io.EOF) || errors.Is(err, context.Canceled), false)
 	}
@@ -72,13 +72,13 @@ func TestAFailureComesAfterTheExactTokens(t *testing.T) {
 	})})
 	reply, end := read(submit(t, node, promptOf(5, 0), kvsafe.RequestOptions{}))
 	equal(t, reply, toyReply(promptOf(5, 0), 5))
-	equal(t, fails(t, end, kvsafe.ErrRunner, "on fire").State, kvsafe.Failed)
+	equal(t, fails(t, end, kvsafe.ErrRunner, "on fire").State, kvsafe.StateFailed)
 }
 
 func TestTheContextEndsBothHalves(t *testing.T) {
 	for cause, state := range map[error]kvsafe.State{
-		context.Canceled:         kvsafe.Cancelled,
-		context.DeadlineExceeded: kvsafe.Failed,
+		context.Canceled:         kvsafe.StateCancelled,
+		context.DeadlineExceeded: kvsafe.StateFailed,
 	} {
 		t.Run(cause.Error(), func(t *testing.T) {
 			leaksNothing(t)

@@ -36,7 +36,7 @@ type Runner struct {
 
 // RunnerSetup is what a node tells its runner before the first step.
 type RunnerSetup struct {
-	Planes           []View // Valid until the node is closed.
+	Planes           []PlaneView // Valid until the node is closed.
 	PageCount        int
 	PageTokens       int
 	ContextTokens    int // No position reaches this.
@@ -101,7 +101,7 @@ func (r *Runner) raw(c *call, life *lifetime, device string) *C.kvsafe_runner {
 func (r *hostedRunner) attach(raw *C.kvsafe_runner_setup, report *C.kvsafe_error) C.kvsafe_code {
 	layout := raw.layout
 	setup := RunnerSetup{
-		Planes:           make([]View, layout.plane_count),
+		Planes:           make([]PlaneView, layout.plane_count),
 		PageCount:        int(layout.page_count),
 		PageTokens:       int(layout.page_tokens),
 		ContextTokens:    int(raw.context_tokens),

@@ -16,11 +16,11 @@ type Scope struct {
 	Group string
 }
 
-// PrefixHashes gives, for a router, the BlockHash of each full page of a prompt, on nodes with
+// HashPages gives, for a router, the PageHash of each full page of a prompt, on nodes with
 // pages of that size. There are none without a tenant.
-func (s Scope) PrefixHashes(prompt []uint32, pageTokens int) ([]uint64, error) {
+func (s Scope) HashPages(prompt []uint32, pageTokens int) ([]uint64, error) {
 	return readArray(len(prompt)/16, func(c *call, to output[uint64]) C.kvsafe_code {
-		return C.kvsafe_prefix_hashes(s.raw(c), words(prompt), count(prompt),
+		return C.kvsafe_scope_hash_pages(s.raw(c), words(prompt), count(prompt),
 			u32("pageTokens", pageTokens), (*C.uint64_t)(to.first), to.room, to.count, c.err)
 	})
 }

@@ -24,8 +24,7 @@ func (l *Lease) Seal(region Region, stream Stream) (*Seal, error) {
 	op := newOperation(l.router)
 	h, err := open(releaseSeal, func(c *call, id *C.kvsafe_seal) C.kvsafe_code {
 		return C.kvsafe_go_seal_create(l.h.use(c), region.raw(), C.uintptr_t(stream),
-			l.router.queue.id,
-			l.router.route(c, op), id, c.err)
+			l.router.queue.id, l.router.route(c, op), id, c.err)
 	})
 	if err != nil {
 		return nil, err

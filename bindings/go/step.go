@@ -11,11 +11,11 @@ type Row struct {
 	PageCount     int    // The entries of each table that a kernel may use. Default: those needed.
 }
 
-func rawRows(c *call, rows []Row) *C.kvsafe_batch_row {
-	raw := make([]C.kvsafe_batch_row, len(rows))
+func rawRows(c *call, rows []Row) *C.kvsafe_row {
+	raw := make([]C.kvsafe_row, len(rows))
 	for i, row := range rows {
-		raw[i] = C.kvsafe_batch_row{
-			struct_size:    C.sizeof_kvsafe_batch_row,
+		raw[i] = C.kvsafe_row{
+			struct_size:    C.sizeof_kvsafe_row,
 			position_count: u64("PositionCount", row.PositionCount),
 			token_count:    u64("TokenCount", row.TokenCount),
 			page_count:     u64("PageCount", row.PageCount),
@@ -29,8 +29,8 @@ func rawRows(c *call, rows []Row) *C.kvsafe_batch_row {
 
 // Tables is what a step's kernels are given for one group.
 type Tables struct {
-	Pages     []uint32 // A table for each row.
-	RowStride int      // Entries from one table to the next.
+	Pages      []uint32 // A table for each row.
+	RowEntries int      // Entries from one table to the next.
 
 	// Slots is where each token is written, row after row, as its page times PageTokens plus its
 	// slot. It is nil if the kernels take that from the tables.
@@ -40,16 +40,16 @@ type Tables struct {
 func rawTables(c *call, groups []Tables, rowCount int) *C.kvsafe_step_tables {
 	raw := make([]C.kvsafe_step_tables, len(groups))
 	for i, tables := range groups {
-		stride := size("RowStride", tables.RowStride)
-		if rowCount > 0 && len(tables.Pages)/rowCount < tables.RowStride {
+		stride := size("RowEntries", tables.RowEntries)
+		if rowCount > 0 && len(tables.Pages)/rowCount < tables.RowEntries {
 			refuse(ErrInvalidArgument, "group %d has %d entries in Pages, but needs %d rows of %d",
 				i, len(tables.Pages), rowCount, stride)
 		}
 		raw[i] = C.kvsafe_step_tables{
-			pages:      (*C.uint32_t)(copyToC(c, tables.Pages[:rowCount*tables.RowStride])),
-			row_stride: stride,
-			slots:      (*C.int64_t)(copyToC(c, tables.Slots)),
-			slot_count: count(tables.Slots),
+			pages:       (*C.uint32_t)(copyToC(c, tables.Pages[:rowCount*tables.RowEntries])),
+			row_entries: stride,
+			slots:       (*C.int64_t)(copyToC(c, tables.Slots)),
+			slot_count:  count(tables.Slots),
 		}
 	}
 	return structsToC(c, raw...)
@@ -61,6 +61,7 @@ type StepError struct {
 	Verdicts []Code // One for each row: OK, or what is wrong with it.
 }
 
+// Error gives that of Err.
 func (e *StepError) Error() string { return e.Err.Error() }
 
 // Unwrap gives Err.
@@ -83,8 +84,8 @@ func (p *Pool) PinStep(rows []Row, tables []Tables, stream Stream) (*WritePin, e
 	verdicts := make([]Code, len(rows))
 	h, err := open(releasePin, func(c *call, id *C.kvsafe_pin) C.kvsafe_code {
 		return C.kvsafe_go_pin_step(p.h.use(c), rawRows(c, rows), count(rows),
-			rawTables(c, tables, len(rows)),
-			count(tables), C.uintptr_t(stream), (*C.kvsafe_code)(first(verdicts)), id, c.err)
+			rawTables(c, tables, len(rows)), count(tables), C.uintptr_t(stream),
+			(*C.kvsafe_code)(first(verdicts)), id, c.err)
 	})
 	if err != nil {
 		return nil, blameRows(err, verdicts)

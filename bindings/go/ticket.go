@@ -31,30 +31,3 @@ func (t Ticket) Derive(index uint64) (Ticket, error) {
 
 // raw copies it, since cgo refuses a void* into a struct that also holds pointers.
 func (t Ticket) raw(c *call) unsafe.Pointer { return unsafe.Pointer(copyToC(c, t)) }
-
-// Route is the shards that one rank sends to another.
-type Route struct {
-	SourceRank      int
-	DestinationRank int
-	FirstShard      int
-	ShardCount      int
-}
-
-// Routes lists the transfers that bring each destination rank each of its shards of a group exactly
-// once, in an order that every release keeps.
-func Routes(shardCount, sourceRanks, destinationRanks int) (routes []Route, err error) {
-	raw, err := readArray(8, func(c *call, to output[C.kvsafe_route]) C.kvsafe_code {
-		return C.kvsafe_routes(u32("shardCount", shardCount), u32("sourceRanks", sourceRanks),
-			u32("destinationRanks", destinationRanks), to.first, to.room, C.sizeof_kvsafe_route,
-			to.count, c.err)
-	})
-	for _, route := range raw {
-		routes = append(routes, Route{
-			SourceRank:      int(route.source_rank),
-			DestinationRank: int(route.destination_rank),
-			FirstShard:      int(route.first_shard),
-			ShardCount:      int(route.shard_count),
-		})
-	}
-	return routes, err
-}

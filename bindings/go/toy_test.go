@@ -27,7 +27,7 @@ func toyReply(prompt []uint32, length int) (reply []uint32) {
 }
 
 func toyRunner() *kvsafe.Runner {
-	var cache kvsafe.View
+	var cache kvsafe.PlaneView
 	var pageTokens int
 	slot := func(s *kvsafe.Sequence, position int) *byte {
 		return &cache.Head(s.PageTables[0][position/pageTokens], position%pageTokens, 0)[0]
@@ -106,7 +106,7 @@ func toyTokenizer(t *testing.T) *kvsafe.Tokenizer {
 // toyPair gives the prefill node's number too.
 func toyPair(
 	t *testing.T, prefillConfig kvsafe.NodeConfig,
-) (decode, prefill *kvsafe.Node, number kvsafe.Prefill) {
+) (decode, prefill *kvsafe.Node, number kvsafe.PrefillID) {
 	key := newKey(t)
 	prefillConfig.Role = kvsafe.RolePrefill
 	prefillConfig.Network = kvsafe.Network{KeyFile: key, ListenAddress: "127.0.0.1:0"}

@@ -22,8 +22,8 @@ func releaseTransfer(id C.kvsafe_transfer, err *C.kvsafe_error) C.kvsafe_code {
 	return C.kvsafe_transfer_release(id, err)
 }
 
-// Offer is the source's side of a transfer. Finished means that the other side has verified all
-// that it asked for.
+// Offer is the source's side of a transfer. It finishes when the other side has verified all that
+// it asked for.
 type Offer struct{ Transfer }
 
 // Offer offers a region of a lease under a ticket. It need not be written yet: only what
@@ -93,7 +93,7 @@ func (e *Endpoint) start(
 	op, timeout := newOperation(e.router), timeoutOf(ctx)
 	h, err := open(releaseTransfer, func(c *call, id *C.kvsafe_transfer) C.kvsafe_code {
 		checkContext(ctx)
-		options := setSize(&C.kvsafe_transfer_options{timeout_ms: C.uint64_t(timeout)})
+		options := setSize(&C.kvsafe_transfer_options{timeout_ms: timeout})
 		return begin(c, transferStart{options, e.router.route(c, op), id})
 	})
 	if err != nil {

@@ -37,7 +37,7 @@ func arrived(t *testing.T, pool *kvsafe.Pool, lease *kvsafe.Lease, firstHead int
 func TestPlanesMoveWhileLaterOnesAreComputed(t *testing.T) {
 	source, destination := newSides(t)
 	ticket, from, to := must(kvsafe.NewTicket(0)), claim(t, source.pool), claim(t, destination.pool)
-	pull := own(t, must(destination.Pull(background, source.Address(), ticket, to,
+	pull := own(t, must(destination.Pull(background, source.Info().Address, ticket, to,
 		kvsafe.PullOptions{})))
 	offer := own(t, must(source.Offer(background, ticket, from, kvsafe.Region{})))
 	pin := must(from.PinWrite(kvsafe.Region{}, 0))
@@ -81,7 +81,7 @@ func TestOneRankSendsToTwo(t *testing.T) {
 
 		pin := must(to.PinReceive(kvsafe.Region{}, 0))
 		options := kvsafe.PullOptions{Region: region, Into: pin}
-		must(own(t, must(destination.Pull(background, source.Address(), ticket, to,
+		must(own(t, must(destination.Pull(background, source.Info().Address, ticket, to,
 			options))).Wait())
 		fails(t, to.Check(0, must(to.Pages(0)), 40), kvsafe.ErrOwnership)
 		check(pin.Commit())
@@ -96,7 +96,7 @@ func TestAProbeMovesTheWholeContext(t *testing.T) {
 	to := own(t, must(destination.pool.ClaimProbe(kvsafe.ProbeOptions{})))
 	offer := own(t, must(source.Offer(background, ticket, from, kvsafe.Region{})))
 	check(offer.AddSeal(background, own(t, must(from.Seal(kvsafe.Region{}, 0)))))
-	pull := own(t, must(destination.Pull(background, source.Address(), ticket, to,
+	pull := own(t, must(destination.Pull(background, source.Info().Address, ticket, to,
 		kvsafe.PullOptions{})))
 	equal(t, must(pull.Wait()).KVBytesVerified, 64*2*2*4)
 }
@@ -121,7 +121,8 @@ func TestEachWayOfEndingReachesBothSides(t *testing.T) {
 			defer seal.Close()
 			check(offer.AddSeal(background, seal))
 
-			pull, err := destination.Pull(ctx, source.Address(), ticket, to, kvsafe.PullOptions{})
+			address := source.Info().Address
+			pull, err := destination.Pull(ctx, address, ticket, to, kvsafe.PullOptions{})
 			if errors.Is(err, context.DeadlineExceeded) {
 				return false
 			}
@@ -148,7 +149,7 @@ func TestARefusalReachesTheOtherSide(t *testing.T) {
 	message := &struct {
 		address string
 		ticket  [64]byte
-	}{address: source.Address()}
+	}{address: source.Info().Address}
 	ticket := kvsafe.Ticket(message.ticket[:copy(message.ticket[:], must(kvsafe.NewTicket(0)))])
 	pull := own(t, must(destination.Pull(background, message.address, ticket,
 		claim(t, destination.pool), kvsafe.PullOptions{})))

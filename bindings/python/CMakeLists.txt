@@ -11,9 +11,10 @@ else()
   option(CMAKE_UNITY_BUILD "A wheel is built once, and from nothing" ON)
   set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
   set(build ${CMAKE_CURRENT_BINARY_DIR}/kvsafe)
+  set(KVSAFE_INSTALL ON)
   add_subdirectory(../.. ${build} EXCLUDE_FROM_ALL)
   add_custom_target(installable ALL)
-  add_dependencies(installable kvsafe_command)
+  add_dependencies(installable kvsafe)
 endif()
 
 # Only an installed file has lost the build tree's run path. A wheel cannot hold links, so the

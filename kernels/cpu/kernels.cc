@@ -83,11 +83,13 @@ Supported find_supported() {
   return found;
 }
 
+// Found at load: a child of fork() could inherit a local static's guard locked.
+const Supported kSupported = find_supported();
+
 }  // namespace
 
 std::span<const Kernels* const> supported_kernels() {
-  static const Supported supported = find_supported();
-  return {supported.kernels.data(), supported.count};
+  return {kSupported.kernels.data(), kSupported.count};
 }
 
 }  // namespace kvsafe::cpu

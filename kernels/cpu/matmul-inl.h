@@ -33,8 +33,9 @@ struct MatrixFlow {
 
   template <typename T>
   HWY_INLINE Vector widen(const T* from, size_t half) const {
-    if (half == 0 || kLanes * sizeof(T) >= kCacheLineBytes)
+    if (half == 0 || kLanes * sizeof(T) >= kCacheLineBytes) {
       hwy::Prefetch(from + half * kLanes + ahead);
+    }
     if constexpr (std::is_same_v<T, Bf16>) {
       const IntVector pairs = hn::LoadU(Ints(), reinterpret_cast<const int32_t*>(from));
       return hn::BitCast(Floats(),

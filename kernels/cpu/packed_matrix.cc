@@ -24,8 +24,9 @@ std::byte* start_of(const PackedMatrix& matrix, size_t output) {
 template <size_t kSize>
 void scatter(std::span<const std::byte> from, std::byte* to, size_t stride) {
   size_t done = 0;
-  for (; done + kSize <= from.size(); done += kSize)
+  for (; done + kSize <= from.size(); done += kSize) {
     std::memcpy(to + done * stride, &from[done], kSize);
+  }
   std::ranges::copy(from.subspan(done), to + done * stride);
 }
 

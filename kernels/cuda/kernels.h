@@ -57,8 +57,7 @@ struct Launch {
 
 constexpr uint64_t parts_of(uint64_t whole, uint64_t part) { return (whole + part - 1) / part; }
 
-// ---- Pages
-// ---------------------------------------------------------------------------------------
+// ---- Pages --------------------------------------------------------------------------------------
 
 struct Plane {
   std::byte* base;
@@ -122,8 +121,7 @@ struct Fill {
   uint8_t value;
 };
 
-// ---- Tags
-// ----------------------------------------------------------------------------------------
+// ---- Tags ---------------------------------------------------------------------------------------
 
 struct alignas(16) Tag {
   uint64_t owner;
@@ -183,8 +181,7 @@ struct CheckTables {
   uint64_t row_stride;
 };
 
-// ---- A forward pass
-// ------------------------------------------------------------------------------
+// ---- A forward pass -----------------------------------------------------------------------------
 
 // Each result is a function of its own row alone, computed in one fixed order. How rows are divided
 // among launches never changes a bit.

@@ -103,8 +103,9 @@ class Product {
         Sums& sums = sums_[n][m];
         multiply_step(kElement, upper.coarse, lower.coarse, x.coarse, sums);
         if (!job_.rounds_inputs) multiply_step(kElement, upper.coarse, lower.coarse, x.fine, sums);
-        if (kStored == Element::kF32)
+        if (kStored == Element::kF32) {
           multiply_step(kElement, upper.fine, lower.fine, x.coarse, sums);
+        }
       }
     }
   }

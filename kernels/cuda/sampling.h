@@ -105,8 +105,9 @@ KVSAFE_DEVICE void sample(const Sample& job) {
   if (draw.temperature > 0) {
     const float* const weights = share_weights(coldness);
     Search among_threads{draw.fraction * sum_of_threads(weights)};
-    for (uint32_t thread = 0; thread < kThreads; ++thread)
+    for (uint32_t thread = 0; thread < kThreads; ++thread) {
       among_threads.add(thread, weights[thread]);
+    }
     winner = among_threads.found;
     if (thread_index() != winner) return;
     Search within{among_threads.left_there};

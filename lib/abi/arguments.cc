@@ -40,6 +40,12 @@ Result<uint64_t> read_limit(uint64_t value, uint64_t fallback, uint64_t most, co
   return if_set(value).value_or(fallback);
 }
 
+Result<std::chrono::milliseconds> read_duration(uint64_t value_ms, Duration fallback,
+                                                const char* name) {
+  KVSAFE_ASSIGN(const uint64_t read, read_limit(value_ms, to_ms(fallback), UINT32_MAX, name));
+  return std::chrono::milliseconds(read);
+}
+
 Result<std::optional<int>> read_device(const char* name) {
   return read_string(name, kMaxAddressBytes, "device").and_then(gpu::parse_device);
 }
@@ -60,7 +66,7 @@ Result<Prompt> read_prompt(kvsafe_scope scope, const uint32_t* tokens, size_t to
 
 // A range that wraps round comes out empty, which every user of a region refuses.
 Result<Region> read_region(const kvsafe_region* region, const Lease& lease) {
-  KVSAFE_ASSIGN(const kvsafe_region given, read_optional_struct(region, "kvsafe_region"));
+  KVSAFE_ASSIGN(const kvsafe_region given, read_optional_struct(region));
   const auto range = [](uint64_t first, uint64_t count, uint64_t default_end) {
     return Range{first, count == 0 ? default_end : first + count};
   };
@@ -75,20 +81,19 @@ Result<Region> read_region(const kvsafe_region* region, const Lease& lease) {
   return read;
 }
 
-Result<std::vector<StepRow>> read_rows(const kvsafe_batch_row* rows, size_t count, size_t stride,
+Result<std::vector<StepRow>> read_rows(const kvsafe_row* rows, size_t count, size_t stride,
                                        size_t max_count) {
   KVSAFE_TRY(read_array(rows, count, max_count, "rows"));
-  KVSAFE_TRY(check_struct_size(stride, sizeof(kvsafe_batch_row), "stride's row"));
+  KVSAFE_ASSIGN(const auto given, read_structs(rows, count, stride, "row"));
   std::vector<StepRow> read;
   read.reserve(count);
-  for (size_t index = 0; index < count; ++index) {
-    KVSAFE_ASSIGN(const auto row,
-                  read_struct(&element_at(rows, stride, index), "kvsafe_batch_row"));
+  for (const kvsafe_row& row : given) {
     KVSAFE_ASSIGN(auto lease, find_optional(row.lease));
     if (std::max({row.position_count, row.token_count, row.page_count}) > kMaxContextTokens) {
       return fail(Code::kInvalidArgument,
                   "row {} has {} positions, {} tokens and {} pages, but the limit of each is {}",
-                  index, row.position_count, row.token_count, row.page_count, kMaxContextTokens);
+                  read.size(), row.position_count, row.token_count, row.page_count,
+                  kMaxContextTokens);
     }
     read.push_back({std::move(lease),
                     {row.position_count, row.position_count + row.token_count},
@@ -103,20 +108,16 @@ Status check_index(uint64_t index, size_t count, const char* name) {
               index, count);
 }
 
+Result<std::shared_ptr<Node>> find_decode(kvsafe_node node) {
+  KVSAFE_ASSIGN(auto found, find(node));
+  KVSAFE_TRY(found->check_is_decode());
+  return found;
+}
+
 Result<std::shared_ptr<Lease>> find_with_group(kvsafe_lease lease, uint32_t group) {
   KVSAFE_ASSIGN(auto found, find(lease));
   KVSAFE_TRY(check_index(group, found->pool().layout().groups().size(), "group"));
   return found;
-}
-
-Result<std::shared_ptr<Arrival>> find_arrival(kvsafe_pin pin) {
-  KVSAFE_ASSIGN(const auto found, find(pin));
-  if (found->kind != PinEntry::Kind::kReceive) {
-    return fail(Code::kInvalidArgument, "this pin is not from kvsafe_pin_receive()");
-  }
-  const std::lock_guard lock(found->mutex);
-  if (found->is_spent) return fail(bad_handle(kind_of(pin).name, pin.id));
-  return found->arrival;
 }
 
 Result<CarrierSettings> read_carriers(const kvsafe_network_config& config) {
@@ -136,17 +137,17 @@ Result<CarrierSettings> read_carriers(const kvsafe_network_config& config) {
 }
 
 Result<NetworkSettings> read_network(const kvsafe_network_config* config) {
-  KVSAFE_ASSIGN(const kvsafe_network_config given, read_struct(config, "kvsafe_network_config"));
+  KVSAFE_ASSIGN(const kvsafe_network_config given, read_struct(config));
   NetworkSettings settings;
   KVSAFE_ASSIGN(settings.key_file, read_required_string(given.key_file, kMaxPathBytes, "key_file"));
   KVSAFE_ASSIGN(settings.listen_address,
                 read_string(given.listen_address, kMaxAddressBytes, "listen_address"));
   KVSAFE_ASSIGN(settings.carriers, read_carriers(given));
   Timeouts& timeouts = settings.timeouts;
-  if (given.peer_timeout_ms != 0) timeouts.peer = std::chrono::milliseconds(given.peer_timeout_ms);
-  if (given.transfer_timeout_ms != 0) {
-    timeouts.transfer = std::chrono::milliseconds(given.transfer_timeout_ms);
-  }
+  KVSAFE_ASSIGN(timeouts.peer,
+                read_duration(given.peer_timeout_ms, timeouts.peer, "peer_timeout_ms"));
+  KVSAFE_ASSIGN(timeouts.transfer,
+                read_duration(given.transfer_timeout_ms, timeouts.transfer, "transfer_timeout_ms"));
   if (timeouts.peer < Timeouts::kShortestPeer) {
     return fail(Code::kInvalidArgument, "peer_timeout_ms is {}, but must be at least {}",
                 given.peer_timeout_ms, to_ms(Timeouts::kShortestPeer));

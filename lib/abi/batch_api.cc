@@ -13,20 +13,20 @@ kvsafe_code kvsafe_batch_create(kvsafe_pool pool, size_t max_rows, kvsafe_batch*
   });
 }
 
-kvsafe_code kvsafe_batch_begin(kvsafe_batch batch, const kvsafe_batch_row* rows, size_t row_count,
-                               size_t stride, void* stream, kvsafe_error* error) {
+kvsafe_code kvsafe_batch_begin(kvsafe_batch batch, const kvsafe_row* rows, size_t row_count,
+                               size_t row_stride, void* stream, kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(const auto found, find(batch));
-    KVSAFE_ASSIGN(const auto read, read_rows(rows, row_count, stride, found->max_rows()));
+    KVSAFE_ASSIGN(const auto read, read_rows(rows, row_count, row_stride, found->max_rows()));
     return found->begin(read, stream);
   });
 }
 
 kvsafe_code kvsafe_batch_check(kvsafe_batch batch, uint32_t group, uint32_t* tables,
-                               size_t row_stride, void* stream, kvsafe_error* error) {
+                               size_t row_entries, void* stream, kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(const auto found, find(batch));
-    return found->check(group, tables, row_stride, stream);
+    return found->check(group, tables, row_entries, stream);
   });
 }
 

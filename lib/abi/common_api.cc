@@ -1,4 +1,4 @@
-// Names, queues, scopes and keys.
+// Queues, scopes and keys.
 
 #include "abi/arguments.h"
 #include "net/cluster_key.h"
@@ -18,7 +18,7 @@ void export_record(const Event::Record& record, kvsafe_event& exported) {
   exported.preemption_count = account.preemption_count;
   exported.retry_count = account.retry_count;
   exported.sequence = record.sequence;
-  exported.block_hash = record.block_hash;
+  exported.page_hash = record.page_hash;
   exported.parent_hash = record.parent_hash;
 }
 
@@ -28,12 +28,12 @@ kvsafe_event export_event(const Event& event) {
                         .state = static_cast<uint32_t>(event.state),
                         .token = event.token,
                         .logprob = event.logprob,
-                        .progress = event.progress,
-                        .progress_total = event.progress_total,
                         .reason = static_cast<kvsafe_code>(event.reason),
                         .retryable = is_retryable(event.reason),
+                        .stop_string = event.stop_string,
                         .kv_bytes_verified = event.delivery.verified_bytes,
-                        .stop_string = event.stop_string};
+                        .progress = event.progress,
+                        .progress_total = event.progress_total};
   for (const auto [token, logprob] : event.top) {
     exported.top_tokens[exported.top_count] = token;
     exported.top_logprobs[exported.top_count++] = logprob;
@@ -50,14 +50,6 @@ kvsafe_event export_event(const Event& event) {
 
 }  // namespace
 
-const char* kvsafe_version() { return KVSAFE_VERSION_TEXT; }
-
-const char* kvsafe_code_name(kvsafe_code code) { return name_of(static_cast<Code>(code)); }
-
-const char* kvsafe_state_name(uint32_t state) { return name_of(static_cast<State>(state)); }
-
-const char* kvsafe_phase_name(uint32_t phase) { return name_of(static_cast<Phase>(phase)); }
-
 kvsafe_code kvsafe_queue_create(kvsafe_queue* queue, kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(auto created, EventQueue::create());
@@ -72,7 +64,7 @@ kvsafe_code kvsafe_queue_poll(kvsafe_queue queue, kvsafe_event* events, size_t c
     KVSAFE_TRY(require(count, "count"));
     *count = 0;
     KVSAFE_TRY(require(events, "events"));
-    KVSAFE_TRY(check_struct_size(stride, sizeof(kvsafe_event), "kvsafe_event"));
+    KVSAFE_TRY(check_stride<kvsafe_event>(stride));
     if (capacity == 0) return fail(Code::kInvalidArgument, "capacity is 0");
     KVSAFE_ASSIGN(const auto found, find(queue));
     std::optional<Duration> timeout;
@@ -84,7 +76,7 @@ kvsafe_code kvsafe_queue_poll(kvsafe_queue queue, kvsafe_event* events, size_t c
   });
 }
 
-kvsafe_code kvsafe_queue_fd(kvsafe_queue queue, int* fd, kvsafe_error* error) {
+kvsafe_code kvsafe_queue_get_fd(kvsafe_queue queue, int* fd, kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     KVSAFE_TRY(require(fd, "fd"));
     KVSAFE_ASSIGN(const auto found, find(queue));
@@ -120,9 +112,9 @@ kvsafe_code kvsafe_scope_create_shared(kvsafe_scope base, const char* group, siz
   });
 }
 
-kvsafe_code kvsafe_prefix_hashes(kvsafe_scope scope, const uint32_t* tokens, size_t token_count,
-                                 uint32_t page_tokens, uint64_t* hashes, size_t capacity,
-                                 size_t* count, kvsafe_error* error) {
+kvsafe_code kvsafe_scope_hash_pages(kvsafe_scope scope, const uint32_t* tokens, size_t token_count,
+                                    uint32_t page_tokens, uint64_t* hashes, size_t capacity,
+                                    size_t* count, kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(const uint64_t size,
                   read_limit(page_tokens, kDefaultPageTokens, kMaxPageTokens, "page_tokens"));

@@ -8,10 +8,10 @@ namespace kvsafe::abi {
 
 kvsafe_code report(const Error& failure, kvsafe_error* error) noexcept {
   const auto code = static_cast<kvsafe_code>(failure.code);
-  if (error && error->struct_size >= sizeof *error && error->struct_size <= kMaxStructBytes) {
+  if (error && is_struct_size(error->struct_size, kStructKind<kvsafe_error>)) {
     kvsafe_error filled{.code = code, .retryable = is_retryable(failure.code)};
     copy_text(failure.message, filled.message);
-    write_struct_bytes(&filled, sizeof filled, error, error->struct_size);
+    write_struct_bytes(&filled, kStructKind<kvsafe_error>, error, error->struct_size);
   }
   return code;
 }

@@ -56,11 +56,6 @@ Result<std::string> read_required_string(const char* text, size_t max_bytes, con
 // A host's own words for a failure, cut to size and made valid. Null gives none.
 std::string read_message(const char* text);
 
-inline Status check_flags(uint64_t given, uint64_t known) {
-  if ((given & ~known) == 0) return {};
-  return fail(Code::kUnsupported, "flags {:#x} are unknown", given);
-}
-
 Result<bool> read_flag(uint64_t value, const char* name);
 
 // Stores an output array's full count, and fails unless the caller's buffer holds that many.
@@ -74,11 +69,16 @@ Status write_array(const Values& values, typename Values::value_type* buffer, si
   return {};
 }
 
-// For an array of structs whose stride has been checked.
-template <typename T>
-void write_element(const T& value, T* array, size_t index, size_t stride) {
-  write_struct_bytes(&value, sizeof value, reinterpret_cast<std::byte*>(array) + index * stride,
-                     stride);
+// The same for structs, each of which `convert` makes from one of `values`.
+template <typename Values, typename T, typename Convert>
+Status write_structs(const Values& values, Convert convert, T* buffer, size_t capacity,
+                     size_t stride, size_t* count) {
+  KVSAFE_TRY(check_stride<T>(stride));
+  KVSAFE_TRY(announce_array(values.size(), buffer, capacity, count));
+  for (size_t index = 0; index < values.size(); ++index) {
+    write_element(convert(values[index]), buffer, index, stride);
+  }
+  return {};
 }
 
 }  // namespace kvsafe::abi

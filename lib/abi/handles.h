@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "abi/entry.h"
+#include "abi/process.h"
 #include "base/handle_table.h"
 #include "gpu/batch.h"
 #include "node/endpoint.h"
@@ -45,6 +46,10 @@ struct PinEntry {
   Memory& memory() const { return pool->memory(); }
   // Whether it can end now.
   Status check_is_live() const { return memory().check_is_live(stream); }
+  Status check_receives() const {
+    if (kind == Kind::kReceive) return {};
+    return fail(Code::kInvalidArgument, "this pin is not from kvsafe_pin_receive()");
+  }
   // Ends it now, while the stream still exists.
   void let_go() noexcept {
     const std::lock_guard lock(mutex);
@@ -136,14 +141,26 @@ Result<Shared<Handle>> take(Handle handle) {
   return fail(bad_handle(kind_of(handle).name, handle.id));
 }
 
-// Makes sure that dlclose() will release whatever the host has not.
-void prepare_for_unload();
+// Gives `use` the pin's entry, locked, unless another thread has ended the pin.
+template <typename Use>
+std::invoke_result_t<Use, PinEntry&> with_pin(kvsafe_pin pin, Use use) {
+  KVSAFE_ASSIGN(const auto entry, find(pin));
+  const std::lock_guard lock(entry->mutex);
+  if (entry->is_spent) return fail(bad_handle(kind_of(pin).name, pin.id));
+  return use(*entry);
+}
+
+inline Result<std::shared_ptr<Arrival>> find_arrival(kvsafe_pin pin) {
+  return with_pin(pin, [](const PinEntry& entry) {
+    return entry.check_receives().map([&] { return entry.arrival; });
+  });
+}
 
 // Gives the host a handle to the object that `make` gives. Nothing can fail after `make`.
 template <typename Handle, typename Make>
 Status publish_made(Handle* out, Make make) {
   KVSAFE_TRY(require(out, "the pointer for the new handle"));
-  prepare_for_unload();
+  KVSAFE_TRY(watch_process());
   auto& table = table_of(Handle{});
   auto entry = table.make_entry();
   KVSAFE_ASSIGN(entry.mapped(), make());
@@ -208,7 +225,7 @@ kvsafe_code get_stats(Handle handle, kvsafe_stats* stats, kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(const auto object, find(handle));
     KVSAFE_ASSIGN(const kvsafe_stats now, object->stats());
-    return write_struct(now, stats, "kvsafe_stats");
+    return write_struct(now, stats);
   });
 }
 

@@ -27,7 +27,7 @@ kvsafe_code kvsafe_node_get_load(kvsafe_node node, uint32_t prefill, kvsafe_load
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(const auto found, find(node));
     KVSAFE_ASSIGN(const kvsafe_load now, found->load(PrefillId{prefill}));
-    return write_struct(now, load, "kvsafe_load");
+    return write_struct(now, load);
   });
 }
 
@@ -37,7 +37,7 @@ kvsafe_code kvsafe_node_get_health(kvsafe_node node, kvsafe_health* health, kvsa
     KVSAFE_ASSIGN(const Health now, found->health());
     kvsafe_health exported{.live = now.is_live, .ready = now.readiness.has_value()};
     if (!now.readiness) copy_text(now.readiness.error().message, exported.message);
-    return write_struct(exported, health, "kvsafe_health");
+    return write_struct(exported, health);
   });
 }
 
@@ -56,7 +56,7 @@ kvsafe_code kvsafe_node_set_quota(kvsafe_node node, const char* tenant, size_t t
     KVSAFE_ASSIGN(const auto found, find(node));
     KVSAFE_ASSIGN(const std::string name, read_tenant(tenant, tenant_size));
     if (!quota) return found->set_quota(name, std::nullopt);
-    KVSAFE_ASSIGN(const kvsafe_quota given, read_struct(quota, "kvsafe_quota"));
+    KVSAFE_ASSIGN(const kvsafe_quota given, read_struct(quota));
     return found->set_quota(name, read_quota(given.pool_tokens, given.max_requests));
   });
 }

@@ -29,17 +29,16 @@ Status make_pin(Pool& pool, PinKind kind, void* stream, kvsafe_pin* pin, Begin b
   });
 }
 
-// Gives `use` the entry, locked, unless another thread has ended the pin.
+// For a pin that is about to use its stream.
 template <typename Use>
 Status with_writing_pin(kvsafe_pin pin, Use use) {
-  KVSAFE_ASSIGN(const auto entry, find(pin));
-  if (entry->kind == PinKind::kRead) {
-    return fail(Code::kInvalidArgument, "this pin is for reading; release it");
-  }
-  KVSAFE_TRY(entry->check_is_live());
-  const std::lock_guard lock(entry->mutex);
-  if (entry->is_spent) return fail(bad_handle(kind_of(pin).name, pin.id));
-  return use(*entry);
+  return with_pin(pin, [&](PinEntry& entry) -> Status {
+    if (entry.kind == PinKind::kRead) {
+      return fail(Code::kInvalidArgument, "this pin is for reading; release it");
+    }
+    KVSAFE_TRY(entry.check_is_live());
+    return use(entry);
+  });
 }
 
 Result<std::vector<StepTables>> read_tables(const Layout& layout, std::span<const StepRow> rows,
@@ -49,23 +48,21 @@ Result<std::vector<StepTables>> read_tables(const Layout& layout, std::span<cons
     return fail(Code::kInvalidArgument, "there are tables for {} groups, but the layout has {}",
                 count, layout.groups().size());
   }
-  KVSAFE_TRY(require(tables, "tables"));
-  KVSAFE_TRY(check_struct_size(stride, sizeof(kvsafe_step_tables), "tables_stride's struct"));
+  KVSAFE_ASSIGN(const auto all, read_structs(tables, count, stride, "table"));
   uint64_t token_count = 0;
   for (const StepRow& row : rows) token_count += row.positions.size();
   std::vector<StepTables> read;
   for (const Group& group : layout.groups()) {
-    KVSAFE_ASSIGN(const auto given,
-                  read_struct(&element_at(tables, stride, read.size()), "kvsafe_step_tables"));
-    KVSAFE_TRY(read_limit(given.row_stride, 0, kMaxPages, "row_stride"));
-    const size_t entry_count = group.planes.empty() ? 0 : rows.size() * given.row_stride;
+    const kvsafe_step_tables& given = all[read.size()];
+    KVSAFE_TRY(read_limit(given.row_entries, 0, kMaxPages, "row_entries"));
+    const size_t entry_count = group.planes.empty() ? 0 : rows.size() * given.row_entries;
     KVSAFE_ASSIGN(const auto pages, read_array(given.pages, entry_count, SIZE_MAX, "pages"));
     KVSAFE_ASSIGN(const auto slots, read_array(given.slots, given.slot_count, SIZE_MAX, "slots"));
     if (given.slots && slots.size() != token_count) {
       return fail(Code::kInvalidArgument, "group {} has {} slots, but the rows have {} tokens",
                   read.size(), slots.size(), token_count);
     }
-    read.push_back({pages, given.row_stride, slots});
+    read.push_back({pages, given.row_entries, slots});
   }
   return read;
 }
@@ -126,15 +123,20 @@ kvsafe_code kvsafe_pin_write(kvsafe_lease lease, const kvsafe_region* region, vo
   });
 }
 
-kvsafe_code kvsafe_pin_step(kvsafe_pool pool, const kvsafe_batch_row* rows, size_t row_count,
+kvsafe_code kvsafe_pin_step(kvsafe_pool pool, const kvsafe_row* rows, size_t row_count,
                             size_t row_stride, const kvsafe_step_tables* tables, size_t group_count,
                             size_t tables_stride, void* stream, kvsafe_code* verdicts,
                             kvsafe_pin* pin, kvsafe_error* error) {
   return enter(error, [&]() -> Status {
+    if (row_count == 0 || row_count > kMaxStepRows) {
+      return fail(Code::kInvalidArgument, "a step has {} rows, but must have from 1 to {}",
+                  row_count, kMaxStepRows);
+    }
+    if (verdicts) std::fill_n(verdicts, row_count, KVSAFE_OK);
     KVSAFE_ASSIGN(const auto found, find(pool));
-    if (row_count == 0) return fail(Code::kInvalidArgument, "a step has no rows");
+    KVSAFE_TRY(check_stride<kvsafe_row>(row_stride));
     Result<std::vector<StepRow>> read = read_rows(rows, row_count, row_stride, kMaxStepRows);
-    if (!read && verdicts && rows && row_count <= kMaxStepRows) {
+    if (!read && verdicts && rows) {
       for (size_t row = 0; row < row_count; ++row) {
         const auto alone = read_rows(&element_at(rows, row_stride, row), 1, row_stride, 1);
         verdicts[row] = alone ? KVSAFE_OK : static_cast<kvsafe_code>(alone.error().code);
@@ -205,12 +207,12 @@ kvsafe_code kvsafe_pin_verify(kvsafe_pin pin, const void* manifest, size_t manif
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(const ByteView bytes, read_array(static_cast<const std::byte*>(manifest),
                                                    manifest_size, kMaxManifestBytes, "manifest"));
-    KVSAFE_TRY(find_arrival(pin));
-    KVSAFE_ASSIGN(const auto operation, begin_operation(queue, user_data));
-    return with_writing_pin(pin, [&](PinEntry& entry) {
+    return with_writing_pin(pin, [&](PinEntry& entry) -> Status {
+      KVSAFE_TRY(entry.check_receives());
+      KVSAFE_ASSIGN(const auto operation, begin_operation(queue, user_data));
       verify(entry, bytes, operation);
       operation->mark_started();
-      return Status();
+      return {};
     });
   });
 }

@@ -11,6 +11,7 @@ namespace {
 Result<std::optional<Pool::Picking>> read_picking(const kvsafe_pool_config& config,
                                                   const Layout& layout) {
   KVSAFE_ASSIGN(const bool picks, read_flag(config.host_picks_pages, "host_picks_pages"));
+  KVSAFE_TRY(read_limit(config.reserved_pages, 0, kMaxPages, "reserved_pages"));
   if (!picks && config.reserved_pages != 0) {
     return fail(Code::kInvalidArgument, "reserved_pages needs host_picks_pages");
   }
@@ -34,7 +35,7 @@ struct PoolLife {
 kvsafe_code kvsafe_pool_create(const kvsafe_pool_config* config, kvsafe_pool* pool,
                                kvsafe_error* error) {
   return enter(error, [&]() -> Status {
-    KVSAFE_ASSIGN(const auto given, read_struct(config, "kvsafe_pool_config"));
+    KVSAFE_ASSIGN(const auto given, read_struct(config));
     KVSAFE_ASSIGN(Layout layout, Layout::parse(given.layout, given.context_tokens));
     KVSAFE_ASSIGN(auto model_id, read_string(given.model_id, kMaxModelIdBytes, "model_id"));
     KVSAFE_ASSIGN(const bool allow_short, read_flag(given.allow_short_pool, "allow_short_pool"));
@@ -42,6 +43,7 @@ kvsafe_code kvsafe_pool_create(const kvsafe_pool_config* config, kvsafe_pool* po
     KVSAFE_ASSIGN(Limits limits,
                   Limits::make("KV", given.context_tokens,
                                layout.token_capacity(given.reserved_pages), allow_short));
+    KVSAFE_TRY(watch_process_for_pools());
     KVSAFE_ASSIGN(auto memory, read_device(given.device).and_then(gpu::make_memory));
     KVSAFE_ASSIGN(auto created,
                   Pool::create(std::move(layout), std::move(limits), std::move(model_id),
@@ -57,19 +59,28 @@ kvsafe_code kvsafe_pool_create(const kvsafe_pool_config* config, kvsafe_pool* po
   });
 }
 
-kvsafe_code kvsafe_pool_get_plane(kvsafe_pool pool, size_t index, kvsafe_plane* plane,
+kvsafe_code kvsafe_pool_get_info(kvsafe_pool pool, kvsafe_pool_info* info, kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(const auto found, find(pool));
+    const Limits& limits = found->limits();
+    return write_struct(
+        {.context_tokens = limits.max_positions(), .pool_tokens = limits.pool_tokens()}, info);
+  });
+}
+
+kvsafe_code kvsafe_pool_get_plane(kvsafe_pool pool, uint32_t index, kvsafe_plane* plane,
                                   kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(const auto found, find(pool));
     KVSAFE_TRY(check_index(index, found->layout().planes().size(), "plane"));
-    return write_struct(found->layout().export_plane(index), plane, "kvsafe_plane");
+    return write_struct(found->layout().export_plane(index), plane);
   });
 }
 
 kvsafe_code kvsafe_pool_get_stats(kvsafe_pool pool, kvsafe_stats* stats, kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(const auto found, find(pool));
-    return write_struct(stats_of(*found), stats, "kvsafe_stats");
+    return write_struct(stats_of(*found), stats);
   });
 }
 

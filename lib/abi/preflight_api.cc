@@ -24,12 +24,9 @@ kvsafe_code kvsafe_preflight_start(kvsafe_node node, const kvsafe_preflight_opti
                                    kvsafe_queue queue, uint64_t user_data,
                                    kvsafe_preflight* preflight, kvsafe_error* error) {
   return enter(error, [&]() -> Status {
-    KVSAFE_ASSIGN(const auto found, find(node));
-    KVSAFE_TRY(found->check_is_decode());
-    KVSAFE_ASSIGN(const auto given, read_optional_struct(options, "kvsafe_preflight_options"));
-    if (const uint32_t unknown = given.flags & ~uint32_t{KVSAFE_PREFLIGHT_LINK}; unknown != 0) {
-      return fail(Code::kInvalidArgument, "flags {:#x} are unknown", unknown);
-    }
+    KVSAFE_ASSIGN(const auto found, find_decode(node));
+    KVSAFE_ASSIGN(const auto given, read_optional_struct(options));
+    KVSAFE_TRY(check_flags(given.flags, KVSAFE_PREFLIGHT_LINK));
     const auto kind = given.flags == 0 ? Preflight::Kind::kOutput : Preflight::Kind::kLink;
     KVSAFE_ASSIGN(auto operation, begin_operation(queue, user_data, found->stop_reason()));
     const auto view = std::make_shared<HostPreflight>();
@@ -44,13 +41,8 @@ kvsafe_code kvsafe_preflight_get_checks(kvsafe_preflight preflight, kvsafe_check
                                         kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(const auto found, find(preflight));
-    KVSAFE_TRY(check_struct_size(stride, sizeof(kvsafe_check), "kvsafe_check"));
-    const HostPreflight::Checks ended = found->checks();
-    KVSAFE_TRY(announce_array(ended.size(), checks, capacity, count));
-    for (size_t index = 0; index < ended.size(); ++index) {
-      write_element(export_check(*ended[index]), checks, index, stride);
-    }
-    return {};
+    const auto convert = [](const auto& check) { return export_check(*check); };
+    return write_structs(found->checks(), convert, checks, capacity, stride, count);
   });
 }
 

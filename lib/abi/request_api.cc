@@ -5,7 +5,7 @@ using namespace kvsafe::abi;
 
 namespace {
 
-constexpr uint64_t kDefaultMaskTimeoutMs = 10'000;
+constexpr std::chrono::seconds kDefaultMaskTimeout{10};
 
 Result<SamplingOptions> read_sampling_options(const kvsafe_request_options& given) {
   SamplingOptions options{.temperature = given.temperature,
@@ -24,22 +24,22 @@ Result<SamplingOptions> read_sampling_options(const kvsafe_request_options& give
 Result<GenerateOptions> read_generate_options(const kvsafe_request_options& given,
                                               const Node& node) {
   KVSAFE_TRY(read_limit(given.keep_logits, 0, KeptLogits::kMaxRows, "keep_logits"));
-  KVSAFE_TRY(read_limit(given.reserved, 0, 0, "reserved"));
   GenerateOptions options{.prefill = static_cast<PrefillId>(given.prefill),
                           .tokenizer = node.tokenizer(),
                           .priority = given.priority,
                           .kept_logits = given.keep_logits};
   std::ranges::copy(given.trace_id, options.trace.begin());
   KVSAFE_ASSIGN(const bool uses_masks, read_flag(given.use_masks, "use_masks"));
-  KVSAFE_ASSIGN(
-      const uint64_t mask_timeout_ms,
-      read_limit(given.mask_timeout_ms, kDefaultMaskTimeoutMs, UINT32_MAX, "mask_timeout_ms"));
-  if (uses_masks) options.mask_timeout = std::chrono::milliseconds(mask_timeout_ms);
+  KVSAFE_ASSIGN(const auto mask_timeout,
+                read_duration(given.mask_timeout_ms, kDefaultMaskTimeout, "mask_timeout_ms"));
+  if (uses_masks) options.mask_timeout = mask_timeout;
   KVSAFE_ASSIGN(options.sampling, read_sampling_options(given));
   KVSAFE_ASSIGN(options.stops, find_optional(given.stops));
   KVSAFE_ASSIGN(options.ignore_eos, read_flag(given.ignore_eos, "ignore_eos"));
   if (given.max_tokens != 0) options.max_tokens = given.max_tokens;
-  if (given.timeout_ms != 0) options.timeout = std::chrono::milliseconds(given.timeout_ms);
+  if (given.timeout_ms != 0) {
+    KVSAFE_ASSIGN(options.timeout, read_duration(given.timeout_ms, {}, "timeout_ms"));
+  }
   KVSAFE_TRY(options.check(node.info().vocab_size));
   return options;
 }
@@ -59,6 +59,28 @@ Status answer_for_token(const RequestEntry& entry, const Task& post) {
   return {};
 }
 
+Status submit_request(const std::shared_ptr<Node>& node, const Token* tokens, size_t token_count,
+                      const kvsafe_request_options* options, kvsafe_queue queue, uint64_t user_data,
+                      kvsafe_request* request) {
+  KVSAFE_ASSIGN(const auto given, read_optional_struct(options));
+  KVSAFE_ASSIGN(const GenerateOptions generate, read_generate_options(given, *node));
+  KVSAFE_ASSIGN(Prompt prompt, read_prompt(given.scope, tokens, token_count));
+  KVSAFE_ASSIGN(const auto operation,
+                begin_operation(queue, user_data, node->stop_reason(), State::kPending));
+
+  const RequestId id = node->new_request_id();
+  const auto entry = std::make_shared<RequestEntry>(
+      std::make_shared<KeptLogits>(given.keep_logits), node->prepare_cancel(id), node, id,
+      generate.mask_timeout ? std::make_shared<std::atomic<bool>>(true) : nullptr);
+  return publish(request, entry, [&] {
+    node->submit(id, std::move(prompt), generate,
+                 std::make_unique<HostRecipient>(operation, node->wakeups(), entry->logits,
+                                                 entry->mask_is_due));
+    operation->mark_started();
+    return Status();
+  });
+}
+
 }  // namespace
 
 kvsafe_code kvsafe_request_submit(kvsafe_node node, const uint32_t* tokens, size_t token_count,
@@ -66,25 +88,26 @@ kvsafe_code kvsafe_request_submit(kvsafe_node node, const uint32_t* tokens, size
                                   uint64_t user_data, kvsafe_request* request,
                                   kvsafe_error* error) {
   return enter(error, [&]() -> Status {
-    KVSAFE_ASSIGN(const auto found, find(node));
-    KVSAFE_TRY(found->check_is_decode());
-    KVSAFE_ASSIGN(const auto given, read_optional_struct(options, "kvsafe_request_options"));
-    KVSAFE_ASSIGN(const GenerateOptions generate, read_generate_options(given, *found));
-    KVSAFE_ASSIGN(Prompt prompt, read_prompt(given.scope, tokens, token_count));
-    KVSAFE_ASSIGN(const auto operation,
-                  begin_operation(queue, user_data, found->stop_reason(), State::kPending));
+    KVSAFE_ASSIGN(const auto found, find_decode(node));
+    return submit_request(found, tokens, token_count, options, queue, user_data, request);
+  });
+}
 
-    const RequestId id = found->new_request_id();
-    const auto entry = std::make_shared<RequestEntry>(
-        std::make_shared<KeptLogits>(given.keep_logits), found->prepare_cancel(id), found, id,
-        generate.mask_timeout ? std::make_shared<std::atomic<bool>>(true) : nullptr);
-    return publish(request, entry, [&] {
-      found->submit(id, std::move(prompt), generate,
-                    std::make_unique<HostRecipient>(operation, found->wakeups(), entry->logits,
-                                                    entry->mask_is_due));
-      operation->mark_started();
-      return Status();
-    });
+kvsafe_code kvsafe_request_submit_text(kvsafe_node node, const char* text, size_t text_size,
+                                       const kvsafe_request_options* options, kvsafe_queue queue,
+                                       uint64_t user_data, kvsafe_request* request,
+                                       kvsafe_error* error) {
+  return enter(error, [&]() -> Status {
+    KVSAFE_ASSIGN(const auto found, find_decode(node));
+    KVSAFE_ASSIGN(const auto given, read_text(text, text_size, "text"));
+    if (!found->tokenizer()) {
+      return fail(Code::kInvalidArgument,
+                  "the node has no tokenizer; give it one, or submit tokens");
+    }
+    KVSAFE_ASSIGN(
+        const std::vector<Token> tokens,
+        found->tokenizer()->encode(given, {.add_template = true, .match_special = false}));
+    return submit_request(found, tokens.data(), tokens.size(), options, queue, user_data, request);
   });
 }
 

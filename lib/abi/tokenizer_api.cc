@@ -3,8 +3,8 @@
 using namespace kvsafe;
 using namespace kvsafe::abi;
 
-kvsafe_code kvsafe_tokenizer_open(const char* model_path, kvsafe_tokenizer* tokenizer,
-                                  kvsafe_error* error) {
+kvsafe_code kvsafe_tokenizer_create(const char* model_path, kvsafe_tokenizer* tokenizer,
+                                    kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(const auto path, read_required_string(model_path, kMaxPathBytes, "model_path"));
     KVSAFE_ASSIGN(auto opened, Tokenizer::open(path));
@@ -12,25 +12,23 @@ kvsafe_code kvsafe_tokenizer_open(const char* model_path, kvsafe_tokenizer* toke
   });
 }
 
-kvsafe_code kvsafe_tokenize(kvsafe_tokenizer tokenizer, const char* text, size_t text_size,
-                            uint32_t flags, uint32_t* tokens, size_t capacity, size_t* count,
-                            kvsafe_error* error) {
+kvsafe_code kvsafe_tokenizer_encode(kvsafe_tokenizer tokenizer, const char* text, size_t text_size,
+                                    uint32_t flags, uint32_t* tokens, size_t capacity,
+                                    size_t* count, kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(const auto found, find(tokenizer));
     KVSAFE_ASSIGN(const auto given, read_text(text, text_size, "text"));
-    if ((flags & ~uint32_t{KVSAFE_TOKENIZE_BARE | KVSAFE_TOKENIZE_LITERAL}) != 0) {
-      return fail(Code::kUnsupported, "flags {:#x} are unknown", flags);
-    }
+    KVSAFE_TRY(check_flags(flags, KVSAFE_ENCODE_BARE | KVSAFE_ENCODE_LITERAL));
     KVSAFE_ASSIGN(const std::vector<Token> encoded,
-                  found->encode(given, {.add_template = (flags & KVSAFE_TOKENIZE_BARE) == 0,
-                                        .match_special = (flags & KVSAFE_TOKENIZE_LITERAL) == 0}));
+                  found->encode(given, {.add_template = (flags & KVSAFE_ENCODE_BARE) == 0,
+                                        .match_special = (flags & KVSAFE_ENCODE_LITERAL) == 0}));
     return write_array(encoded, tokens, capacity, count);
   });
 }
 
-kvsafe_code kvsafe_detokenize(kvsafe_tokenizer tokenizer, const uint32_t* tokens,
-                              size_t token_count, char* text, size_t capacity, size_t* size,
-                              kvsafe_error* error) {
+kvsafe_code kvsafe_tokenizer_decode(kvsafe_tokenizer tokenizer, const uint32_t* tokens,
+                                    size_t token_count, char* text, size_t capacity, size_t* size,
+                                    kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(const auto found, find(tokenizer));
     KVSAFE_ASSIGN(const auto given, read_array(tokens, token_count, kMaxContextTokens, "tokens"));

@@ -10,11 +10,19 @@ namespace {
 
 using Side = Endpoint::Transfer::Side;
 
-constexpr uint64_t kDefaultTimeoutMs = 600'000;
+constexpr std::chrono::minutes kDefaultTransferTimeout{10};
 
 Result<Ticket> read_ticket(const void* ticket, size_t size) {
   return read_array(static_cast<const std::byte*>(ticket), size, KVSAFE_TICKET_SIZE, "ticket")
       .and_then(Ticket::decode);
+}
+
+kvsafe_route export_route(const ShardRoute& route) {
+  const auto& [source, destination, shards] = route;
+  return {.source_rank = static_cast<uint32_t>(source),
+          .destination_rank = static_cast<uint32_t>(destination),
+          .first_shard = static_cast<uint32_t>(shards.begin),
+          .shard_count = static_cast<uint32_t>(shards.size())};
 }
 
 // What an offer and a pull are both started with.
@@ -36,10 +44,9 @@ Status start_transfer(const TransferArguments& given, const std::optional<std::s
   KVSAFE_ASSIGN(const Ticket ticket, read_ticket(given.ticket, given.ticket_size));
   KVSAFE_ASSIGN(const auto lease, find(given.lease));
   KVSAFE_ASSIGN(const Region region, read_region(given.region, *lease));
-  KVSAFE_ASSIGN(const auto options, read_optional_struct(given.options, "kvsafe_transfer_options"));
-  KVSAFE_ASSIGN(const uint64_t timeout_ms,
-                read_limit(options.timeout_ms, kDefaultTimeoutMs, UINT32_MAX, "timeout_ms"));
-  const std::chrono::milliseconds timeout(timeout_ms);
+  KVSAFE_ASSIGN(const auto options, read_optional_struct(given.options));
+  KVSAFE_ASSIGN(const auto timeout,
+                read_duration(options.timeout_ms, kDefaultTransferTimeout, "timeout_ms"));
   std::shared_ptr<Arrival> into;
   if (options.into.id != 0) {
     if (!source) return fail(Code::kInvalidArgument, "only a pull goes into a pin");
@@ -65,7 +72,7 @@ kvsafe_code kvsafe_endpoint_create(kvsafe_pool pool, const kvsafe_endpoint_confi
                                    kvsafe_endpoint* endpoint, kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(auto found, find(pool));
-    KVSAFE_ASSIGN(const auto given, read_struct(config, "kvsafe_endpoint_config"));
+    KVSAFE_ASSIGN(const auto given, read_struct(config));
     KVSAFE_ASSIGN(const NetworkSettings network, read_network(given.network));
     KVSAFE_ASSIGN(auto created, Endpoint::create(std::move(found), network,
                                                  Logger(given.log, given.log_context)));
@@ -73,12 +80,13 @@ kvsafe_code kvsafe_endpoint_create(kvsafe_pool pool, const kvsafe_endpoint_confi
   });
 }
 
-kvsafe_code kvsafe_endpoint_get_address(kvsafe_endpoint endpoint, char* address, size_t capacity,
-                                        kvsafe_error* error) {
+kvsafe_code kvsafe_endpoint_get_info(kvsafe_endpoint endpoint, kvsafe_endpoint_info* info,
+                                     kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     KVSAFE_ASSIGN(const auto found, find(endpoint));
-    size_t size = 0;
-    return write_array(found->address() + '\0', address, capacity, &size);
+    kvsafe_endpoint_info exported{};
+    copy_text(found->address(), exported.address);
+    return write_struct(exported, info);
   });
 }
 
@@ -91,12 +99,12 @@ kvsafe_code kvsafe_endpoint_release(kvsafe_endpoint endpoint, kvsafe_error* erro
   return stop_and_release(endpoint, error);
 }
 
-kvsafe_code kvsafe_ticket_create(uint32_t lifetime_ms, void* ticket, size_t capacity, size_t* size,
+kvsafe_code kvsafe_ticket_create(uint64_t lifetime_ms, void* ticket, size_t capacity, size_t* size,
                                  kvsafe_error* error) {
   return enter(error, [&]() -> Status {
     SystemEntropy entropy;
-    const std::chrono::milliseconds lifetime(
-        if_set(lifetime_ms).value_or(Ticket::kDefaultLifetime.count()));
+    KVSAFE_ASSIGN(const auto lifetime,
+                  read_duration(lifetime_ms, Ticket::kDefaultLifetime, "lifetime_ms"));
     KVSAFE_ASSIGN(const Ticket made,
                   Ticket::make(entropy, std::chrono::system_clock::now(), lifetime));
     return write_array(made.encode(), static_cast<std::byte*>(ticket), capacity, size);
@@ -113,22 +121,12 @@ kvsafe_code kvsafe_ticket_derive(const void* ticket, size_t ticket_size, uint64_
   });
 }
 
-kvsafe_code kvsafe_routes(uint32_t shard_count, uint32_t source_ranks, uint32_t destination_ranks,
-                          kvsafe_route* routes, size_t capacity, size_t stride, size_t* count,
-                          kvsafe_error* error) {
+kvsafe_code kvsafe_route_list(uint32_t shard_count, uint32_t source_ranks,
+                              uint32_t destination_ranks, kvsafe_route* routes, size_t capacity,
+                              size_t stride, size_t* count, kvsafe_error* error) {
   return enter(error, [&]() -> Status {
-    KVSAFE_TRY(check_struct_size(stride, sizeof(kvsafe_route), "stride's route"));
     KVSAFE_ASSIGN(const auto found, find_routes(shard_count, source_ranks, destination_ranks));
-    KVSAFE_TRY(announce_array(found.size(), routes, capacity, count));
-    for (size_t index = 0; index < found.size(); ++index) {
-      const auto& [source, destination, shards] = found[index];
-      write_element(
-          kvsafe_route{sizeof(kvsafe_route), static_cast<uint32_t>(source),
-                       static_cast<uint32_t>(destination), static_cast<uint32_t>(shards.begin),
-                       static_cast<uint32_t>(shards.size())},
-          routes, index, stride);
-    }
-    return {};
+    return write_structs(found, export_route, routes, capacity, stride, count);
   });
 }
 
@@ -176,7 +174,8 @@ kvsafe_code kvsafe_transfer_refuse(kvsafe_endpoint endpoint, const char* address
     KVSAFE_ASSIGN(const Ticket refused, read_ticket(ticket, ticket_size));
     const Code code = failure_code(reason, Code::kOk);
     if (code == Code::kOk) {
-      return fail(Code::kInvalidArgument, "reason {} is not a KVSAFE_E_* code", reason);
+      return fail(reason < KVSAFE_E_INVALID_ARGUMENT ? Code::kInvalidArgument : Code::kUnsupported,
+                  "reason {} is not a KVSAFE_E_* code of this release", reason);
     }
     std::optional<std::string> source;
     if (address) {

@@ -1,15 +1,19 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <utility>
 
 namespace kvsafe {
 
 // Never zero, never repeated, and unlike those of another process or another load of the library.
 uint64_t next_handle_id();
+// For a child of fork(), whose ids would otherwise be those that its parent makes next.
+void restart_handle_ids() noexcept;
 
 // The live objects of one kind that the host knows by id.
 template <typename T>
@@ -17,11 +21,7 @@ class HandleTable {
  public:
   // Never destroyed, since the host's threads may still call in while the process exits. An empty
   // table holds no memory, so unloading the library leaks nothing.
-  static HandleTable& instance() {
-    alignas(HandleTable) static std::byte storage[sizeof(HandleTable)];
-    static HandleTable& table = *new (storage) HandleTable;
-    return table;
-  }
+  static HandleTable& instance() { return *instance_; }
 
   // A place in the table that is not in it. Putting it in cannot fail.
   using Entry = typename std::map<uint64_t, std::shared_ptr<T>>::node_type;
@@ -68,11 +68,23 @@ class HandleTable {
     return std::exchange(objects_, {});
   }
 
+  // For a child of fork(): forgets every object, and the lock, without touching either.
+  void abandon() noexcept { new (this) HandleTable; }
+
  private:
   HandleTable() = default;
+
+  static HandleTable* const instance_;
 
   mutable std::mutex mutex_;
   std::map<uint64_t, std::shared_ptr<T>> objects_;
 };
+
+// Made when the library loads, since a child of fork() could inherit a first use that is half done.
+template <typename T>
+HandleTable<T>* const HandleTable<T>::instance_ = [] {
+  alignas(HandleTable) static std::byte storage[sizeof(HandleTable)];
+  return new (storage) HandleTable;
+}();
 
 }  // namespace kvsafe

@@ -1,54 +1,53 @@
 #include "base/hash.h"
 
 #include <fmt/core.h>
-#define XXH_STATIC_LINKING_ONLY  // For its secret.
-#include <xxhash.h>
-#ifdef KVSAFE_HAVE_XXH3_DISPATCH
-#include <xxh_x86dispatch.h>  // Redirects the plain names to the run-time dispatchers.
-#endif
 
 #include <array>
 #include <bit>
 #include <new>
 
+#include "base/xxh3.h"
+
 namespace kvsafe {
+namespace {
+
+// Made at load: a child of fork() could inherit a local static's guard locked.
+alignas(64) const auto kSecret = [] {
+  std::array<std::byte, kXxh3SecretBytes> bytes{};
+  kXxh3Baseline.default_secret(bytes.data());
+  return bytes;
+}();
+
+}  // namespace
 
 static_assert(std::endian::native == std::endian::little,
               "hashes, tickets and manifests hold numbers in the host's byte order");
 
 std::string Hash128::hex() const { return fmt::format("{:016x}{:016x}", high, low); }
 
-uint64_t hash64(ByteView bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+uint64_t hash64(ByteView bytes) { return best_xxh3().hash64(bytes.data(), bytes.size()); }
 
-const std::byte* xxh3_secret() {
-  alignas(64) static const auto secret = [] {
-    static_assert(kXxh3SecretBytes == XXH3_SECRET_DEFAULT_SIZE);
-    std::array<std::byte, kXxh3SecretBytes> bytes{};
-    XXH3_generateSecret_fromSeed(bytes.data(), 0);
-    return bytes;
-  }();
-  return secret.data();
-}
+const std::byte* xxh3_secret() { return kSecret.data(); }
 
-Hasher::Hasher() : state_(XXH3_createState()) {
+Hasher::Hasher() : state_(best_xxh3().begin()) {
   if (!state_) throw std::bad_alloc();
-  XXH3_128bits_reset(state_.get());
 }
 
 Hasher& Hasher::add(ByteView bytes) {
-  XXH3_128bits_update(state_.get(), bytes.data(), bytes.size());
+  best_xxh3().add(state_.get(), bytes.data(), bytes.size());
   return *this;
 }
 
-Hasher& Hasher::add_number(uint64_t number) { return add(std::as_bytes(std::span(&number, 1))); }
+Hasher& Hasher::add_number(uint64_t number) { return add(object_bytes(number)); }
 
 Hasher& Hasher::add_field(ByteView bytes) { return add_number(bytes.size()).add(bytes); }
 
 Hash128 Hasher::finish() const {
-  const XXH128_hash_t hash = XXH3_128bits_digest(state_.get());
-  return {hash.low64, hash.high64};
+  Hash128 hash;
+  best_xxh3().finish(state_.get(), &hash.low, &hash.high);
+  return hash;
 }
 
-void Hasher::Free::operator()(XXH3_state_s* state) const { XXH3_freeState(state); }
+void Hasher::Free::operator()(void* state) const { best_xxh3().end(state); }
 
 }  // namespace kvsafe

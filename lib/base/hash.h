@@ -8,8 +8,6 @@
 
 #include "base/types.h"
 
-struct XXH3_state_s;  // NOLINT(readability-identifier-naming): xxHash's name.
-
 namespace kvsafe {
 
 struct Hash128 {
@@ -41,9 +39,9 @@ class Hasher {
 
  private:
   struct Free {
-    void operator()(XXH3_state_s* state) const;
+    void operator()(void* state) const;
   };
-  std::unique_ptr<XXH3_state_s, Free> state_;
+  std::unique_ptr<void, Free> state_;
 };
 
 }  // namespace kvsafe

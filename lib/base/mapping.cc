@@ -5,19 +5,18 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <charconv>
+
+#include "base/kernel_file.h"
 
 namespace kvsafe {
 
 uint64_t memory_limit_bytes(const std::string& cgroup_folder) {
   uint64_t limit = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
   for (const char* name : {"/memory.max", "/memory/memory.limit_in_bytes"}) {
-    const UniqueFd file(open((cgroup_folder + name).c_str(), O_RDONLY | O_CLOEXEC));
-    std::array<char, 32> text{};
-    if (!file || read(file.get(), text.data(), text.size()) <= 0) continue;
-    uint64_t stated = limit;  // Stays so for "max".
+    const std::string text = read_kernel_file(cgroup_folder + name);
+    uint64_t stated = limit;  // Stays so for "max", or if there is no such file.
     std::from_chars(text.data(), text.data() + text.size(), stated);
     limit = std::min(limit, stated);
   }

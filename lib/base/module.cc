@@ -52,8 +52,8 @@ Result<std::string> module_folder() {
          "/" KVSAFE_MODULE_FOLDER;
 }
 
-Result<void*> load_module(const std::string& folder, std::string_view name, const char* version,
-                          std::string_view needs) {
+Result<void*> load_module_from(const std::string& folder, std::string_view name,
+                               const char* version, std::string_view needs) {
   const std::string path = fmt::format("{}/{}.so", folder, name);
   if (access(path.c_str(), F_OK) != 0) {
     return fail(Code::kUnsupported,

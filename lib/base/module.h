@@ -18,7 +18,15 @@ Result<std::string> module_folder();
 
 // The table of the module `name`. It stays loaded even if the core is unloaded, since the libraries
 // behind it keep state that they never free. `needs` tells an operator what to install.
-Result<void*> load_module(const std::string& folder, std::string_view name, const char* version,
-                          std::string_view needs);
+Result<void*> load_module_from(const std::string& folder, std::string_view name,
+                               const char* version, std::string_view needs);
+
+// The same, from this release's folder.
+template <typename Table>
+Result<Table*> load_module(std::string_view name, const char* version, std::string_view needs) {
+  KVSAFE_ASSIGN(const std::string folder, module_folder());
+  KVSAFE_ASSIGN(void* const table, load_module_from(folder, name, version, needs));
+  return static_cast<Table*>(table);
+}
 
 }  // namespace kvsafe

@@ -53,8 +53,9 @@ std::string_view utf8_valid_prefix(std::string_view text) {
 std::string_view utf8_settled_prefix(std::string_view text) {
   const size_t tail_bytes = std::min(text.size(), kMaxCharacterBytes - 1);
   for (size_t at = text.size() - tail_bytes; at < text.size(); ++at) {
-    if (first_sequence(text.substr(at)).kind == Sequence::Kind::kCutShort)
+    if (first_sequence(text.substr(at)).kind == Sequence::Kind::kCutShort) {
       return text.substr(0, at);
+    }
   }
   return text;
 }

@@ -1,11 +1,9 @@
 #include "carrier/carriers.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
-#include <array>
 #include <iterator>
 
+#include "base/kernel_file.h"
 #include "carrier/host_limits.h"
 #include "carrier/ipc_carrier.h"
 #include "carrier/nccl_carrier.h"
@@ -20,15 +18,8 @@ using Choice = CarrierSettings::Choice;
 
 constexpr const char* kBootIdPath = "/proc/sys/kernel/random/boot_id";
 
-std::string read_boot_id() {
-  const UniqueFd file(::open(kBootIdPath, O_RDONLY | O_CLOEXEC));
-  std::array<char, 36> uuid{};
-  if (!file || ::read(file.get(), uuid.data(), uuid.size()) != std::ssize(uuid)) return "";
-  return {uuid.begin(), uuid.end()};
-}
-
 Status check_shm() {
-  if (!read_boot_id().empty()) return {};
+  if (!read_kernel_file(kBootIdPath).empty()) return {};
   return fail(Code::kUnsupported,
               "shared memory needs {} to tell that a peer is on this host; mount /proc",
               kBootIdPath);
@@ -67,7 +58,7 @@ Carriers::Carriers(CarrierSettings settings, std::shared_ptr<Pool> pool,
                    std::shared_ptr<EventLoop> loop)
     : settings_(std::move(settings)),
       pool_(std::move(pool)),
-      host_(read_boot_id()),
+      host_(read_kernel_file(kBootIdPath)),
       workers_(std::move(loop), settings_.thread_count) {}
 
 Result<std::unique_ptr<Carriers>> Carriers::create(CarrierSettings settings,

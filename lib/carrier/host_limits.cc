@@ -1,11 +1,8 @@
 #include "carrier/host_limits.h"
 
-#include <fcntl.h>
 #include <sys/resource.h>
 
-#include <array>
-
-#include "base/unique_fd.h"
+#include "base/kernel_file.h"
 
 namespace kvsafe {
 namespace {
@@ -16,14 +13,10 @@ constexpr uint64_t kLeastUsefulPeers = 64;
 
 // Its value, or of a list such as "always [never]", the chosen one. Empty if there is none.
 std::string read_kernel_setting(const std::string& path) {
-  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::array<char, 128> buffer{};
-  if (!file || ::read(file.get(), buffer.data(), buffer.size() - 1) <= 0) return "";
-  std::string_view text = buffer.data();
-  if (const size_t bracket = text.find('['); bracket != std::string_view::npos) {
-    text.remove_prefix(bracket + 1);
-  }
-  return std::string(text.substr(0, text.find_first_of("]\n")));
+  std::string text = read_kernel_file(path);
+  const size_t bracket = text.find('[');
+  if (bracket == std::string::npos) return text;
+  return text.substr(bracket + 1, text.find(']') - bracket - 1);
 }
 
 Finding inspect_open_files(const CarrierSettings& settings) {

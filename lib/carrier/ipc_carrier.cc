@@ -26,11 +26,7 @@ struct IpcPlace {
 };
 
 uint64_t this_process() {
-  static const uint64_t token = [] {
-    uint64_t random = 0;
-    SystemEntropy().fill(std::as_writable_bytes(std::span(&random, 1)));
-    return random;
-  }();
+  static const auto token = SystemEntropy().draw<uint64_t>();
   return token + static_cast<uint64_t>(getpid());
 }
 
@@ -41,10 +37,7 @@ class IpcInlet final : public Inlet {
 
   // Closing a handle may wait for the whole device, which the node's loop must not.
   ~IpcInlet() override {
-    try {
-      if (!slabs_.empty()) workers_.next().loop().post([slabs = std::move(slabs_)] {});
-    } catch (...) {  // NOLINT(bugprone-empty-catch): out of memory, so they were closed here.
-    }
+    if (!slabs_.empty()) workers_.dispose_of(std::move(slabs_));
   }
 
   Bytes request() const override { return {}; }
@@ -123,8 +116,9 @@ class SharedBuffers {
       : gpu_(std::move(gpu)), scratch_(std::make_shared<gpu::Scratch>(gpu_, gpu::Place::kDevice)) {}
   SharedBuffers(const SharedBuffers&) = delete;
   ~SharedBuffers() {
-    for (const auto& entry : shared_)
+    for (const auto& entry : shared_) {
       HandleTable<const Slab>::instance().take(entry.second.slab_id);
+    }
   }
 
   Result<Buffer> take(uint64_t size_bytes) { return scratch_->take(size_bytes); }
@@ -143,8 +137,7 @@ class SharedBuffers {
     }
     IpcPlace place = known;
     place.offset = buffer - slab.memory.get();
-    const ByteView bytes = std::as_bytes(std::span(&place, 1));
-    return Bytes(bytes.begin(), bytes.end());
+    return to_bytes(object_bytes(place));
   }
 
  private:

@@ -27,9 +27,8 @@ struct NcclPlace {
 };
 
 Result<nccl::Library*> load_nccl() {
-  KVSAFE_ASSIGN(const std::string folder, module_folder());
-  KVSAFE_ASSIGN(void* const table, load_module(folder, "nccl", nccl::kModuleVersion, "NCCL"));
-  auto* const library = static_cast<nccl::Library*>(table);
+  KVSAFE_ASSIGN(nccl::Library* const library,
+                load_module<nccl::Library>("nccl", nccl::kModuleVersion, "NCCL"));
   if (const int version = library->version(); version < kOldestNccl) {
     return fail(Code::kUnsupported, "NCCL is version {}, but must be at least {}", version,
                 kOldestNccl);
@@ -81,7 +80,7 @@ class NcclInlet final : public Inlet {
  private:
   void receive(Fetch fetch, Buffer into) {
     const NcclPlace expected{++last_number_, fetch.size_bytes()};
-    if (!std::ranges::equal(fetch.place(), std::as_bytes(std::span(&expected, 1)))) {
+    if (!std::ranges::equal(fetch.place(), object_bytes(expected))) {
       return give_up(make_error(Code::kProtocol,
                                 "the source did not post operation {}, of {} bytes",
                                 expected.number, expected.size_bytes));
@@ -112,8 +111,7 @@ class NcclOutlet final : public Outlet {
   Result<Bytes> serve(Parcel parcel) override {
     const NcclPlace place{++last_number_, parcel.runs.front().size()};
     link_->post({std::move(parcel.pin), parcel.runs.front()}, {});
-    const ByteView bytes = std::as_bytes(std::span(&place, 1));
-    return Bytes(bytes.begin(), bytes.end());
+    return to_bytes(object_bytes(place));
   }
 
  private:

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/entropy.h"
+
 namespace kvsafe {
 
 Rendezvous::Rendezvous(TlsNetwork& network, Loop& loop, Duration timeout)
@@ -11,8 +13,7 @@ Rendezvous::Rendezvous(TlsNetwork& network, Loop& loop, Duration timeout)
 
 Rendezvous::Token Rendezvous::expect(const Handler& handler) {
   std::erase_if(expected_, [](const auto& entry) { return entry.second.expired(); });
-  Token token{};
-  entropy_.fill(token);
+  const auto token = SystemEntropy().draw<Token>();
   expected_.emplace(token, handler);
   return token;
 }

@@ -5,7 +5,6 @@
 #include <memory>
 #include <string>
 
-#include "base/entropy.h"
 #include "net/tls_network.h"
 
 namespace kvsafe {
@@ -42,7 +41,6 @@ class Rendezvous final : private Network::Observer {
   TlsNetwork& network_;
   Loop& loop_;
   const Duration timeout_;
-  SystemEntropy entropy_;
   std::map<Token, std::weak_ptr<Completion<Detached>>> expected_;
   std::map<PeerId, Meeting> meetings_;
 };

@@ -25,12 +25,6 @@ struct ShmAnswer {
   uint64_t witness_address;  // In that case, proves that the right process is being read.
 };
 
-ShmSecret make_secret() {
-  ShmSecret secret{};
-  SystemEntropy().fill(secret);
-  return secret;
-}
-
 void copy_for(Fetch& fetch, const ShmSource& source) {
   fetch.finish(decode_runs(fetch.place(), fetch.size_bytes()).and_then([&](const Runs& from) {
     return source.copy(from, *fetch.into());
@@ -45,10 +39,7 @@ class ShmInlet final : public Inlet {
 
   // Unmapping a large pool takes too long for the node's loop.
   ~ShmInlet() override {
-    try {
-      if (source_) workers_.next().loop().post([source = std::move(source_)] {});
-    } catch (...) {  // NOLINT(bugprone-empty-catch): out of memory, so it was unmapped here.
-    }
+    if (source_) workers_.dispose_of(std::move(source_));
   }
 
   Bytes request() const override { return {name_.begin(), name_.end()}; }
@@ -91,16 +82,14 @@ class ShmInlet final : public Inlet {
 class ShmOutlet final : public Outlet {
  public:
   explicit ShmOutlet(const Mapping& pool)
-      : answer_{make_secret(), pool.file() < 0 ? 0 : reinterpret_cast<uintptr_t>(pool.data())} {
+      : answer_{SystemEntropy().draw<ShmSecret>(),
+                pool.file() < 0 ? 0 : reinterpret_cast<uintptr_t>(pool.data())} {
     answer_.witness_address = reinterpret_cast<uintptr_t>(witness().data());
   }
 
   ByteView witness() const { return answer_.witness; }
 
-  Bytes answer() const override {
-    const ByteView bytes = std::as_bytes(std::span(&answer_, 1));
-    return {bytes.begin(), bytes.end()};
-  }
+  Bytes answer() const override { return to_bytes(object_bytes(answer_)); }
 
   Result<Bytes> serve(Parcel parcel) override { return encode_runs(parcel.runs); }
 
@@ -123,7 +112,7 @@ class ShmCarrier final : public Carrier {
 
   Result<std::unique_ptr<Inlet>> open_inlet(PeerId /*source*/,
                                             std::shared_ptr<Fuse> /*fuse*/) override {
-    const ShmSecret name = make_secret();
+    const auto name = SystemEntropy().draw<ShmSecret>();
     KVSAFE_ASSIGN(UniqueFd listener, listen_locally(name));
     return std::make_unique<ShmInlet>(workers_, name, std::move(listener));
   }

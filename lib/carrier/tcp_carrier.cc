@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <vector>
 
 #include "carrier/tcp_stream.h"
 
@@ -58,31 +57,26 @@ class RemoteStream {
 
   bool was_opened() const { return worker_ != nullptr; }
 
-  // If the stream has ended, `task` is dropped.
+  // If the stream has ended, `task` is dropped. It is dispatched, since one left on the node's loop
+  // would be slower, and could outlive its worker.
   template <typename F>
   void post(F task) {
     if (stream_.expired()) return;
-    dispatch([weak = stream_, task = std::move(task)]() mutable {
+    worker_->loop().dispatch([weak = stream_, task = std::move(task)]() mutable {
       if (const auto stream = weak.lock()) task(*stream);
     });
   }
 
  private:
-  // A task left on the node's loop would be slower, and could outlive its worker.
-  template <typename F>
-  void dispatch(F task) {
-    if (worker_->loop().in_loop_thread()) return task();
-    worker_->loop().post(std::move(task));
-  }
-
   void open(const TcpShared& shared, const std::shared_ptr<Fuse>& fuse, Detached connection) {
     give_up_after(connection.socket.get(), std::max(shared.context.peer_timeout, kShortestSilence));
     auto stream = std::make_shared<Stream>(*worker_, fuse);
     stream_ = stream;
     std::optional<TlsStream> tls;
     if (shared.encryption == Encryption::kOn) tls = std::move(connection.tls);
-    dispatch([stream = std::move(stream), socket = std::move(connection.socket),
-              tls = std::move(tls)]() mutable { stream->open(std::move(socket), std::move(tls)); });
+    worker_->loop().dispatch(
+        [stream = std::move(stream), socket = std::move(connection.socket),
+         tls = std::move(tls)]() mutable { stream->open(std::move(socket), std::move(tls)); });
   }
 
   Rendezvous::Handler handler_;
@@ -117,8 +111,9 @@ class TcpInlet final : public Inlet {
 
   void fetch(Fetch fetch) override {
     TcpPlace place{};
-    if (fetch.place().size() == sizeof place)
+    if (fetch.place().size() == sizeof place) {
       std::memcpy(&place, fetch.place().data(), sizeof place);
+    }
     if (place.stream >= streams_.size() || place.size_bytes != fetch.size_bytes()) {
       // Bytes that nobody expects are on their way, so the whole link is lost.
       const Error why{Code::kProtocol, "the source put a read of the wrong size on a stream"};
@@ -133,8 +128,9 @@ class TcpInlet final : public Inlet {
   void skip(Fetch unwanted) override { fetch(std::move(unwanted)); }
 
   void fence(ReadId id) override {
-    for (auto& remote : streams_)
+    for (auto& remote : streams_) {
       remote.post([id](TcpReceivingStream& stream) { stream.fence(id); });
+    }
   }
 
  private:
@@ -165,15 +161,14 @@ class TcpOutlet final : public Outlet {
   Result<Bytes> serve(Parcel parcel) override {
     TcpPlace place{};
     if (parcel.lane == Lane::kBulk) place.stream = 1 + turn_++ % (streams_.size() - 1);
-    for (const auto run : parcel.runs) place.size_bytes += run.size();
+    place.size_bytes = static_cast<uint32_t>(total_size(parcel.runs));
     if (!streams_[place.stream].was_opened()) {
       return fail(Code::kProtocol, "a read came before its data connection");
     }
     streams_[place.stream].post([parcel = std::move(parcel)](TcpSendingStream& stream) mutable {
       stream.send(std::move(parcel));
     });
-    const ByteView bytes = std::as_bytes(std::span(&place, 1));
-    return Bytes(bytes.begin(), bytes.end());
+    return to_bytes(object_bytes(place));
   }
 
  private:

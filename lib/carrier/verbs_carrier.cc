@@ -118,12 +118,9 @@ Result<Fabric::WorkingPorts> Fabric::working_ports(PeerId peer, Role role) const
 }
 
 Result<Stack*> load_stack() {
-  KVSAFE_ASSIGN(const std::string folder, module_folder());
-  KVSAFE_ASSIGN(void* const table,
-                load_module(folder, "verbs", kModuleVersion,
+  return load_module<Stack>("verbs", kModuleVersion,
                             "rdma-core's libibverbs and librdmacm (in Debian: libibverbs1, "
-                            "librdmacm1 and ibverbs-providers, and their -dev packages to build)"));
-  return static_cast<Stack*>(table);
+                            "librdmacm1 and ibverbs-providers, and their -dev packages to build)");
 }
 
 Result<std::unique_ptr<Carrier>> make_carrier(Stack& stack, const CarrierContext& context) {
@@ -144,8 +141,9 @@ std::vector<Finding> inspect(const Result<Stack*>& stack, const CarrierSettings&
   std::vector<Finding> findings{{"verbs"}, inspect_memlock()};
   const auto selection = survey_of(stack, settings).and_then([&](Survey survey) {
     for (const Port& port : survey.ports) findings.push_back(inspect_port(port));
-    for (const Error& why : survey.unopened)
+    for (const Error& why : survey.unopened) {
       findings.push_back({"rdma_port", why.code, why.message});
+    }
     return select_ports(std::move(survey));
   });
   if (!selection) {

@@ -5,7 +5,7 @@
 namespace kvsafe::verbs {
 
 Status Connectors::run(Task task) {
-  const std::scoped_lock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   if (waiting_.size() >= kMaxWaiting) {
     return fail(Code::kPeerUnavailable, "{} RDMA paths are waiting to connect already",
                 kMaxWaiting);
@@ -23,7 +23,7 @@ Status Connectors::run(Task task) {
 
 void Connectors::join() noexcept {
   {
-    const std::scoped_lock lock(mutex_);
+    const std::lock_guard lock(mutex_);
     waiting_.clear();
   }
   for (Slot& slot : slots_) {

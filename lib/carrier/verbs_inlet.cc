@@ -168,8 +168,9 @@ class VerbsInlet final : public Inlet {
                   why.message);
     }
     for (const Rail& rail : rails_) {
-      if (rail.failure)
+      if (rail.failure) {
         fabric_.context.log.warning("leaving out a rail: {}", rail.failure->message);
+      }
     }
     return {};
   }

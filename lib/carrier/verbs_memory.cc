@@ -100,8 +100,7 @@ size_t Registry::index_of(const Port& port) const {
 
 Status Registry::register_pool(const Pool& pool) {
   const auto extents = pool.layout().extents();
-  uint64_t size_bytes = 0;
-  for (const auto extent : extents) size_bytes += extent.size();
+  const uint64_t size_bytes = total_size(extents);
 
   std::vector<Adapter> registered;
   for (const Adapter& bare : devices_) {
@@ -153,7 +152,7 @@ Result<Registry::Bounce> Registry::borrow(uint64_t size_bytes) {
   const uint64_t capacity_bytes = std::bit_ceil(std::max(size_bytes, kRegionStepBytes));
   Bounce bounce(*this, size_bytes);
   {
-    const std::scoped_lock lock(mutex_);
+    const std::lock_guard lock(mutex_);
     const auto found = std::ranges::find(idle_, capacity_bytes, &Buffer::capacity_bytes);
     if (found != idle_.end()) {
       idle_bytes_ -= capacity_bytes;
@@ -180,7 +179,7 @@ Result<Registry::Bounce> Registry::borrow(uint64_t size_bytes) {
 
 void Registry::take_back(std::list<Buffer>& buffer) noexcept {
   if (buffer.empty()) return;
-  const std::scoped_lock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   idle_bytes_ += buffer.front().capacity_bytes;
   idle_.splice(idle_.begin(), buffer);
   // The caller frees the oldest, with no lock held.

@@ -70,9 +70,7 @@ class VerbsOutlet final : public Outlet {
 
   Result<Bytes> serve(Parcel parcel) override {
     if (!parcel.is_staged) return encode(Place{std::move(parcel.runs)});
-    uint64_t size_bytes = 0;
-    for (const auto run : parcel.runs) size_bytes += run.size();
-    KVSAFE_ASSIGN(Registry::Bounce bounce, fabric_.registry.borrow(size_bytes));
+    KVSAFE_ASSIGN(Registry::Bounce bounce, fabric_.registry.borrow(total_size(parcel.runs)));
     std::byte* next = bounce.bytes().data();
     for (const auto run : parcel.runs) next = std::ranges::copy(run, next).out;
     const auto [entry, is_new] = bounces_.emplace(parcel.id, std::move(bounce));

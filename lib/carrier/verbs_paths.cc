@@ -60,8 +60,7 @@ Result<RailEnd> end_of(const Port& port, Role role, const std::optional<Location
   state.gids.resize(std::min(state.gids.size(), kMaxOfferedGids));
 
   // At random, so that a packet of an earlier link with the same numbers is out of sequence.
-  uint32_t psn = 0;
-  SystemEntropy().fill(std::as_writable_bytes(std::span(&psn, 1)));
+  const auto psn = SystemEntropy().draw<uint32_t>();
   const DeviceLimits limits = port.device->limits();
   const uint32_t reads = role == Role::kReader ? limits.max_reads_asked : limits.max_reads_answered;
   return RailEnd{.name = port.name(),

@@ -2,11 +2,9 @@
 
 #include <cstdint>
 #include <span>
-#include <vector>
 
 #include "base/result.h"
 #include "carrier/verbs_module.h"
-#include "pool/memory.h"
 
 namespace kvsafe::verbs {
 

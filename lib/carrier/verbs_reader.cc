@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstring>
 
 namespace kvsafe::verbs {
 namespace {
@@ -34,7 +33,7 @@ Result<std::shared_ptr<Reader>> Reader::open(const Port& port, Worker& home, Reg
   }
   std::shared_ptr<Reader> reader(
       new Reader(port, shape, std::move(*pair), home, registry, quarantine));
-  reader->on_home([reader, &home, events = std::move(events)]() mutable {
+  reader->home_->dispatch([reader, &home, events = std::move(events)]() mutable {
     reader->move_in(home, std::move(events));
   });
   return reader;
@@ -50,20 +49,12 @@ Reader::Reader(const Port& port, const QueueShape& shape, std::shared_ptr<QueueP
       number_(pair->number()),
       pair_(std::move(pair)) {}
 
-void Reader::on_home(Task task) {
-  if (home_->in_loop_thread()) {
-    task();
-  } else {
-    home_->post(std::move(task));
-  }
-}
-
 void Reader::move_in(Worker& worker, UniqueFd events) noexcept {
   try {
     auto watch = worker.loop().watch(std::move(events));
     if (!watch) return shut(watch.error());
     const auto vigil = std::make_shared<Vigil>(Vigil{worker, std::move(*watch)});
-    const std::scoped_lock lock(mutex_);
+    const std::lock_guard lock(mutex_);
     if (!pair_) return;
     await_event(*vigil);
     worker.host(vigil);
@@ -91,25 +82,25 @@ Status Reader::connect(const Path& path, std::shared_ptr<const ReaderRoute> rout
 }
 
 void Reader::join(std::shared_ptr<Fuse> fuse) {
-  const std::scoped_lock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   fuse_ = std::move(fuse);
 }
 
 void Reader::fetch(Fetch fetch) {
   {
-    const std::scoped_lock lock(mutex_);
+    const std::lock_guard lock(mutex_);
     if (!pair_) return;
     backlog_bytes_ += waiting_.emplace_back(std::move(fetch)).fetch.size_bytes();
     // The worker is due already, for the one before it or for the completion that makes room.
     if (waiting_.size() > 1) return;
   }
-  on_home([self = shared_from_this()] { self->pump(/*was_signalled=*/false); });
+  home_->dispatch([self = shared_from_this()] { self->pump(/*was_signalled=*/false); });
 }
 
 bool Reader::fence(ReadId id) {
   std::list<Read> settled;
   {
-    const std::scoped_lock lock(mutex_);
+    const std::lock_guard lock(mutex_);
     const auto id_of = [](const Read& read) { return read.fetch.id(); };
     auto read = std::ranges::find(waiting_, id, id_of);
     if (read == waiting_.end()) {
@@ -137,7 +128,7 @@ void Reader::pump(bool was_signalled) noexcept {
   std::list<Read> settled;
   Status health;
   try {
-    const std::scoped_lock lock(mutex_);
+    const std::lock_guard lock(mutex_);
     if (!pair_) return;
     if (was_signalled) {
       // Before reaping, so that no completion falls between the two.
@@ -304,7 +295,7 @@ void Reader::quarantine(std::list<Read>& reads, const Error& why) noexcept {
       read.fetch.finish(fail(Error(Code::kIo, "quarantined")));
     }
   }
-  const std::scoped_lock lock(quarantine_.mutex);
+  const std::lock_guard lock(quarantine_.mutex);
   quarantine_.reads.splice(quarantine_.reads.end(), reads);
 }
 

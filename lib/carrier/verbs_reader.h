@@ -80,7 +80,6 @@ class Reader : public std::enable_shared_from_this<Reader> {
   Reader(const Port& port, const QueueShape& shape, std::shared_ptr<QueuePair> pair, Worker& home,
          Registry& registry, Quarantine& quarantine);
 
-  void on_home(Task task);
   void move_in(Worker& worker, UniqueFd events) noexcept;
   void await_event(Vigil& vigil);
   void pump(bool was_signalled) noexcept;

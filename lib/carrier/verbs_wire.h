@@ -6,6 +6,7 @@
 #include "base/types.h"
 #include "carrier/verbs_paths.h"
 #include "carrier/verbs_plan.h"
+#include "pool/memory.h"
 
 // The messages of verbs.fbs. Decoding checks every count, size and index that it can alone.
 

@@ -48,6 +48,14 @@ class Workers {
 
   // Each started worker in turn.
   Worker& next();
+  // Destroys on one of them what would take too long on the node's loop.
+  template <typename T>
+  void dispose_of(T object) noexcept {
+    try {
+      next().loop().post([doomed = std::move(object)] {});
+    } catch (...) {  // NOLINT(bugprone-empty-catch): out of memory, so it is destroyed here.
+    }
+  }
   // The node's own thread. Small transfers stay there: waking another takes longer than they do.
   // Its tasks can outlive stop(), and one that throws stops the node.
   Worker& express() { return *express_; }

@@ -18,7 +18,7 @@ uint64_t hash_pair(uint64_t first, uint64_t second) {
   return hash64(std::as_bytes(std::span(fields)));
 }
 
-Affinity::Affinity(Entropy& entropy) { entropy.fill(std::as_writable_bytes(std::span(&key_, 1))); }
+Affinity::Affinity(Entropy& entropy) : key_(entropy.draw<uint64_t>()) {}
 
 size_t Affinity::place_of(const Prefix& prefix) const {
   return hash_pair(key_, prefix.hash) % kSlotCount;

@@ -141,8 +141,7 @@ void DecodeScheduler::on_granted(RequestId id, Lease& lease, uint64_t cached_cou
   Request& request = requests_.at(id);
   request.lease = &lease;
   request.position = cached_count;
-  request.page_end =
-      round_down(cached_count, pool_.layout().page_tokens()) + pool_.layout().page_tokens();
+  request.page_end = page_end_of(cached_count);
   if (request.reply) return run(id, request);
 
   request.report.account().cached_tokens = cached_count;
@@ -155,7 +154,7 @@ void DecodeScheduler::on_granted(RequestId id, Lease& lease, uint64_t cached_cou
     return run(id, request);
   }
   enter(request.report, Phase::kHandoff);
-  handoffs_->start(id, lease.begin_write(pool_.layout().all_planes(lacking)).value());
+  handoffs_->start(id, Arrival::begin(lease, pool_.layout().all_planes(lacking)).value());
 }
 
 // A probe is timed from its first progress.
@@ -216,8 +215,7 @@ void DecodeScheduler::run(RequestId id, Request& request) {
 void DecodeScheduler::advance_to(RequestId id, Request& request, uint64_t position) {
   request.position = position;
   if (position < request.page_end) return;
-  const uint64_t page_tokens = pool_.layout().page_tokens();
-  request.page_end = round_down(position, page_tokens) + page_tokens;
+  request.page_end = page_end_of(position);
   // A reply's pages wait until its lease ends, so that a steady step hashes and allocates nothing.
   if (request.lease->reply().empty()) keeper_.store_written(id);
 }
@@ -303,6 +301,10 @@ void DecodeScheduler::on_preempted(RequestId id) {
   request.parked.reset();
   ++request.report.account().preemption_count;
   enter(request.report, Phase::kPreempted);
+}
+
+uint64_t DecodeScheduler::page_end_of(uint64_t position) const {
+  return round_up(position + 1, pool_.layout().page_tokens());
 }
 
 bool DecodeScheduler::is_stop_token(const GenerateOptions& options, Token token) const {

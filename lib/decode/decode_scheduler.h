@@ -104,6 +104,7 @@ class DecodeScheduler final : public Scheduler, private Handoffs::Observer {
   void park(RequestId id, Request& request, Scores scores);
   void generate(RequestId id, Request& request, Scores scores);
   void feed_last_token(RequestId id, Request& request);
+  uint64_t page_end_of(uint64_t position) const;
   bool is_stop_token(const GenerateOptions& options, Token token) const;
   std::string describe_length(const Request& request) const;
   Report retire(RequestId id, const Status& result = {});

@@ -30,7 +30,7 @@ void Handoffs::ask(RequestId id, PrefillId wanted, Question question) {
   handoff.dials = fleet_.dial(wanted, !handoff.peer);
 }
 
-void Handoffs::start(RequestId id, WritePin into) {
+void Handoffs::start(RequestId id, std::shared_ptr<Arrival> into) {
   Handoff& handoff = handoffs_.at(id);
   invariant(std::holds_alternative<Agreed>(handoff.stage), "only an agreed hand-off starts");
   handoff.stage = Started{std::move(into)};
@@ -140,7 +140,7 @@ Status Handoffs::on_ready(RequestId id, Handoff& handoff, const handoff::Ready& 
     fail_handoff(id, {Code::kTicket, "the prefill node gave two requests the same ticket"});
     return {};
   }
-  WritePin into = std::move(started->into);
+  Arrival::Part into(std::move(started->into));
   handoff.stage = Pulling{ticket};
   observer_.on_pulling(id, std::min(ready.cached_tokens, handoff.job.token_count - 1));
   transfers_.pulls.open(
@@ -236,9 +236,8 @@ void Handoffs::fail_handoff(RequestId id, const Error& why) {
 std::optional<Handoffs::Handoff> Handoffs::take(RequestId id) {
   auto entry = handoffs_.extract(id);
   if (!entry) return std::nullopt;
-  Handoff& handoff = entry.mapped();
-  unassign(id, handoff);
-  return std::move(handoff);
+  unassign(id, entry.mapped());
+  return std::move(entry.mapped());
 }
 
 }  // namespace kvsafe

@@ -49,7 +49,7 @@ class Handoffs final : private Peers::Service {
   // A prompt with no positions to prefill ends its hand-off once it is agreed.
   void ask(RequestId id, PrefillId wanted, Question question);
   // Has an agreed prompt computed into `into`.
-  void start(RequestId id, WritePin into);
+  void start(RequestId id, std::shared_ptr<Arrival> into);
   // These do nothing if the hand-off has ended. The first is in place of start().
   void spare(RequestId id);
   void abandon(RequestId id, const Error& why);
@@ -62,7 +62,7 @@ class Handoffs final : private Peers::Service {
   struct Asked {};
   struct Agreed {};
   struct Started {
-    WritePin into;
+    std::shared_ptr<Arrival> into;
   };
   struct Pulling {
     Ticket ticket;

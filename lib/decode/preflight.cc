@@ -24,8 +24,7 @@ constexpr std::chrono::seconds kProbeTimeout{60};
 
 // The salt is new each time, so that no cache can have any of it.
 Prompt make_prompt(uint64_t token_count, uint64_t vocab_size, Entropy& entropy) {
-  Hash128 salt;
-  entropy.fill(std::as_writable_bytes(std::span(&salt, 1)));
+  const auto salt = entropy.draw<Hash128>();
   Prompt prompt{{.tenant = "kvsafe preflight", .salt = salt.hex()},
                 std::vector<Token>(token_count)};
   std::minstd_rand random;
@@ -172,17 +171,17 @@ void Preflight::check_match() {
                           ? fail(Code::kPeerUnavailable, "the prefill node has gone")
                           : fail(Error{probe.outcome.reason, probe.outcome.message}));
     }
-    const Identity* theirs = &scheduler_.fleet()->peers().identity_of(*peer);
-    prefill_context_tokens_ = theirs->context_tokens;
-    prefill_pool_tokens_ = theirs->pool_tokens;
-    if (theirs->context_tokens < context_tokens_) {
+    const Identity& theirs = scheduler_.fleet()->peers().identity_of(*peer);
+    prefill_context_tokens_ = theirs.context_tokens;
+    prefill_pool_tokens_ = theirs.pool_tokens;
+    if (theirs.context_tokens < context_tokens_) {
       return conclude(fail(Code::kMismatch,
                            "the prefill node's context of {} tokens is shorter than the advertised "
                            "{}; give both nodes the same",
-                           theirs->context_tokens, context_tokens_));
+                           theirs.context_tokens, context_tokens_));
     }
     conclude(fmt::format("the same key, model and KV format, and a context of {} tokens",
-                         theirs->context_tokens));
+                         theirs.context_tokens));
   });
 }
 
@@ -193,14 +192,15 @@ void Preflight::check_prefill_pool() {
 void Preflight::check_one_more() {
   const uint64_t token_count = context_tokens_ + 1;
   run({token_count, 1}, Pattern::kNone, [this, token_count](const Run& run) {
-    const auto& [state, reason, message, delivery, stop_string, account] = run.outcome;
+    const State state = run.outcome.state;
+    const Code reason = run.outcome.reason;
     if (state == State::kRejected &&
         (reason == Code::kContextExceeded || reason == Code::kPoolTooSmall)) {
       return conclude(fmt::format("a prompt of {} tokens is rejected", token_count));
     }
     const Code why = state == State::kFinished ? Code::kContextExceeded : reason;
     conclude(fail(why, "a prompt of {} tokens was not rejected as too long, but {}: {}",
-                  token_count, name_of(state), message));
+                  token_count, name_of(state), run.outcome.message));
   });
 }
 

@@ -52,16 +52,16 @@ Status SamplingOptions::check(uint64_t vocab_size) const {
   KVSAFE_TRY(check_range("repetition_penalty", penalties.repetition, 0.01F, 100));
   KVSAFE_TRY(check_range("frequency_penalty", penalties.frequency, -2, 2));
   KVSAFE_TRY(check_range("presence_penalty", penalties.presence, -2, 2));
-  if (top_logprobs > KVSAFE_TOP_SIZE) {
+  if (top_logprobs > KVSAFE_MAX_TOP_LOGPROBS) {
     return fail(Code::kInvalidArgument, "top_logprobs is {}, but must be at most {}", top_logprobs,
-                int{KVSAFE_TOP_SIZE});
+                int{KVSAFE_MAX_TOP_LOGPROBS});
   }
   return bias ? bias->check(vocab_size) : Status();
 }
 
 Sampler::Scratch::Scratch(size_t vocab_size) : row(vocab_size), shortlist(vocab_size) {
   scores.reserve(vocab_size);
-  top.reserve(KVSAFE_TOP_SIZE);
+  top.reserve(KVSAFE_MAX_TOP_LOGPROBS);
 }
 
 Sampler::Sampler(SamplingOptions options, std::span<const Token> prompt, uint64_t max_tokens,
@@ -123,8 +123,9 @@ Status Sampler::adjust(std::span<const float> logits, Scratch& scratch,
   if (penaliser_) penaliser_->apply_to(scratch.scores);
   scratch.row.view(scratch.scores);
   if (std::isfinite(scratch.row.peak())) return {};
-  if (mask)
+  if (mask) {
     return fail(Code::kGrammar, "the mask allows only tokens that the model or the bias bans");
+  }
   return fail(Code::kInvalidArgument, "the logit bias bans every token that the model allows");
 }
 

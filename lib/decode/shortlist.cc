@@ -60,8 +60,9 @@ void Shortlist::take_best(const ScoreRow& row, size_t count) {
   // However a row is divided, at least `count` tokens reach the count-th highest peak of a part.
   // If there are several times as many parts, usually few more do.
   std::span peaks = row.block_peaks();
-  if (count > peaks.size())
+  if (count > peaks.size()) {
     peaks = fold(row, divide_up(kPartsPerToken * count, ScoreRow::kBlockSize));
+  }
   float floor = kLowestScore;
   if (!peaks.empty()) {
     weights_.assign(peaks.size(), 1);

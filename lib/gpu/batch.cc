@@ -1,7 +1,5 @@
 #include "gpu/batch.h"
 
-#include <cstring>
-
 #include "base/invariant.h"
 
 namespace kvsafe::gpu {
@@ -166,7 +164,7 @@ Status Batch::follow_own_stream(Stream stream) {
   return gpu.check(gpu.device().follow(own_work_, stream));
 }
 
-Status Batch::check(uint32_t group, uint32_t* tables, uint64_t row_stride,
+Status Batch::check(uint32_t group, uint32_t* tables, uint64_t row_entries,
                     void* given_stream) const {
   KVSAFE_ASSIGN(const Stream stream, memory_.accept_any_stream(given_stream));
   Gpu& gpu = *memory_.gpu();
@@ -174,12 +172,12 @@ Status Batch::check(uint32_t group, uint32_t* tables, uint64_t row_stride,
     return fail(Code::kInvalidArgument, "group {} is out of range; the layout has {} groups", group,
                 zero_page_.pages.size());
   }
-  if (row_stride == 0 || row_stride > kMaxPages ||
+  if (row_entries == 0 || row_entries > kMaxPages ||
       reinterpret_cast<uintptr_t>(tables) % alignof(uint32_t) != 0 ||
       !gpu.device().can_reach(tables) ||
-      !gpu.device().can_reach(tables + max_rows_ * row_stride - 1)) {
+      !gpu.device().can_reach(tables + max_rows_ * row_entries - 1)) {
     return fail(Code::kInvalidArgument, "the tables are not {} rows of {} entries on cuda:{}",
-                max_rows_, row_stride, gpu.ordinal());
+                max_rows_, row_entries, gpu.ordinal());
   }
   // Outside a round, nothing else would keep what the kernel uses.
   Pin until_it_has_run;
@@ -191,7 +189,7 @@ Status Batch::check(uint32_t group, uint32_t* tables, uint64_t row_stride,
                         .max_rows = static_cast<uint32_t>(max_rows_),
                         .zero_page = zero_page_.pages[group],
                         .tables = tables,
-                        .row_stride = row_stride};
+                        .row_stride = row_entries};
   job.guard.claims = array_at<cuda::Claim>(on_device_, offsets_.claims) + group * max_rows_;
   job.guard.runs = array_at<cuda::OwnerRun>(on_device_, offsets_.runs);
   job.guard.verdicts = array_at<cuda::Verdict>(on_device_, offsets_.verdicts) + group * max_rows_;

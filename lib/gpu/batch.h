@@ -28,7 +28,7 @@ class Batch : public std::enable_shared_from_this<Batch> {
   void let_go() noexcept;
 
   Status begin(std::span<const StepRow> rows, void* given_stream);
-  Status check(uint32_t group, uint32_t* tables, uint64_t row_stride, void* given_stream) const;
+  Status check(uint32_t group, uint32_t* tables, uint64_t row_entries, void* given_stream) const;
   // `done` gets a failure unless every row has passed.
   Status end(Completion<> done);
   // Calls `take` with the oldest round's, which are forgotten if it succeeds.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gpu/slot_jobs.h"
 #include "gpu/tag_mirror.h"
 
 namespace kvsafe::gpu {
@@ -51,29 +52,17 @@ class DeviceMemory final : public Memory {
   void scatter(Slots slots, Buffer from, Stream stream, Completion<> done) override;
 
  private:
-  struct Upload;
-
   explicit DeviceMemory(std::shared_ptr<Gpu> gpu);
 
   Stream or_own(Stream stream) const { return stream ? stream : own_stream(); }
-  Status describe_planes(const Layout& layout);
-  // All but the pages.
-  Upload describe_slots(const Layout& layout, const Region& region) const;
-  Result<Upload> prepare(Slots slots) const;
-  Status enqueue_fill(const Slots& slots, std::byte value, Stream stream) noexcept;
-  void copy(Slots slots, Buffer buffer, bool is_gather, Stream stream, Completion<> done);
-  // Null unless the device can use the buffer in place.
-  std::byte* address_on_device(const Buffer& buffer) const;
 
   const std::shared_ptr<Gpu> gpu_;
   const std::shared_ptr<Scratch> on_device_;
   const std::shared_ptr<Scratch> pinned_;
   std::shared_ptr<void> stream_;
-  Allocation pages_;      // Null if they are adopted.
-  Allocation constants_;  // XXH3's secret, and then the planes of each shard that it holds.
+  Allocation pages_;  // Null if they are adopted.
+  std::unique_ptr<SlotJobs> jobs_;
   std::unique_ptr<TagMirror> tags_;
-  std::span<std::byte> host_memory_;  // What has been prepared for copies.
-  std::byte* host_memory_on_device_ = nullptr;
   std::mutex zero_page_mutex_;
   std::weak_ptr<const Lease> zero_page_;
   std::unique_ptr<Watcher> watcher_;

@@ -18,11 +18,14 @@ Result<std::optional<int>> parse_device(std::string_view name) {
   return fail(Code::kUnsupported, "this library has no device \"{}\"; use cpu or cuda:N", name);
 }
 
+Result<cuda::Driver*> load_driver() {
+  return load_module<cuda::Driver>("cuda", cuda::kModuleVersion,
+                                   "NVIDIA's driver, and its CUDA Toolkit");
+}
+
 Result<std::shared_ptr<Gpu>> Gpu::open(int ordinal) {
-  KVSAFE_ASSIGN(const std::string folder, module_folder());
-  KVSAFE_ASSIGN(void* const table, load_module(folder, "cuda", cuda::kModuleVersion,
-                                               "NVIDIA's driver, and its CUDA Toolkit"));
-  auto& driver = *static_cast<cuda::Driver*>(table);
+  KVSAFE_ASSIGN(cuda::Driver* const loaded, load_driver());
+  cuda::Driver& driver = *loaded;
   const cuda::Outcome<int> count = driver.device_count();
   if (!count) {
     return fail(Code::kUnsupported, "CUDA is unavailable: the driver gave {}", count.error().name);

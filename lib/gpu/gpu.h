@@ -16,6 +16,8 @@ using cuda::Stream;
 // The number in "cuda:N", or none for "cpu" and for no name at all.
 Result<std::optional<int>> parse_device(std::string_view name);
 
+Result<cuda::Driver*> load_driver();
+
 // Device memory, or pinned host memory. Its last reference frees it, which may wait for the device.
 using Allocation = std::shared_ptr<std::byte>;
 

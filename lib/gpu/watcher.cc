@@ -162,6 +162,8 @@ void Watcher::stop_all() noexcept {
   }
 }
 
+void Watcher::abandon_all() noexcept { HandleTable<State>::instance().abandon(); }
+
 Watcher::Note Watcher::prepare(Completion<> done, const void* written) {
   Note note;
   note.push_back({std::move(done), written});

@@ -32,11 +32,13 @@ class Watcher {
 
   // For dlclose(): stops every watcher's thread, and leaks what stays pending for a second more.
   static void stop_all() noexcept;
+  // For a child of fork(), which has none of those threads.
+  static void abandon_all() noexcept;
 
   // `written` names a lease, if the note follows a host's write to it.
   static Note prepare(Completion<> done, const void* written = nullptr);
   // Completes the note with `result`, or the device's failure, once the stream's present work has
-  // stopped.
+  // stopped. A stream here is never null.
   void post(Note note, Stream stream, Status result = {}) noexcept;
 
   // For work that `enqueue` puts on the stream. It must not throw once it has done so.

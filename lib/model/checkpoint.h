@@ -10,24 +10,10 @@
 #include "base/function.h"
 #include "base/result.h"
 #include "model/description.h"
-#include "model/json.h"
 
 namespace kvsafe {
 
 class TensorStore;
-
-// `path` is a config.json, or its folder.
-Result<Json> read_config_json(const std::string& path);
-
-// What config.json alone says of a checkpoint: enough to size it. It trusts the file on what only
-// the weights can tell: their type, and whether the output is tied.
-struct CheckpointOutline {
-  // It refuses what Checkpoint::open() would refuse in the file.
-  static Result<CheckpointOutline> read(const Json& json);
-
-  ModelDescription description;
-  Dtype weight_dtype = Dtype::kF32;
-};
 
 // A Hugging Face checkpoint folder. Copies share its open files, and any thread may read.
 class Checkpoint {

@@ -37,7 +37,7 @@ Status check_architectures(const Json& list, const Family& family) {
   KVSAFE_ASSIGN(const size_t count, list.length());
   for (size_t i = 0; i < count; ++i) {
     KVSAFE_ASSIGN(const std::string_view name, list[i].text());
-    if (std::ranges::count(family.architectures, name) == 0) {
+    if (name.empty() || std::ranges::count(family.architectures, name) == 0) {
       return list[i].unsupported(fmt::format("use a {}", family.architectures[0]));
     }
   }

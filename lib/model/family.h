@@ -39,11 +39,11 @@ extern const Family kQwen3;
 Result<const Family*> family_of(const Json& config);
 
 // Far above any real model, and low enough that no product of two sizes overflows.
-constexpr int64_t kMaxSize = 1 << 24;
-constexpr int64_t kMaxModelContextTokens = 1 << 30;
-constexpr int64_t kMaxLayers = 1024;
-constexpr int64_t kMaxHeads = 4096;
-constexpr int64_t kMaxHeadSize = 4096;
+inline constexpr int64_t kMaxSize = 1 << 24;
+inline constexpr int64_t kMaxModelContextTokens = 1 << 30;
+inline constexpr int64_t kMaxLayers = 1024;
+inline constexpr int64_t kMaxHeads = 4096;
+inline constexpr int64_t kMaxHeadSize = 4096;
 
 Result<Activation> parse_activation(const Json& name, std::string_view fallback);
 

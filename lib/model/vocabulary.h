@@ -13,7 +13,7 @@
 namespace kvsafe {
 
 // The way out of every kind of tokenizer that we lack.
-constexpr std::string_view kUseKnownBpe =
+inline constexpr std::string_view kUseKnownBpe =
     "use BPE as in GPT-2, Llama, Mistral or Qwen2, or tokenize elsewhere and pass token ids";
 
 // Refuse, with that advice, a field other than `expected`, or a Replace step that does another job.
@@ -34,7 +34,7 @@ Result<Token> parse_token(const Json& id);
 std::optional<std::string> bytes_spelled_by(std::string_view spelling);
 
 // Vocabularies of characters spell a space as "▁".
-constexpr std::string_view kSpaceMark = "\xE2\x96\x81";
+inline constexpr std::string_view kSpaceMark = "\xE2\x96\x81";
 bool starts_with_space_or_mark(std::string_view text);
 std::string with_spaces_marked(std::string_view prefix, std::string_view text);
 std::string with_spaces_restored(std::string_view spelling);

@@ -14,15 +14,24 @@ function(kvsafe_module name)
   set_target_properties(${target} PROPERTIES
     PREFIX "" OUTPUT_NAME ${name} LINK_DEPENDS ${version_script}
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${module_folder})
-  # Whatever links the core may load it.
-  add_dependencies(kvsafe_carrier ${target})
-  install(TARGETS ${target} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/${module_folder})
+  add_dependencies(kvsafe_modules ${target})
+  if(KVSAFE_INSTALL)
+    install(TARGETS ${target} COMPONENT kvsafe_${name}
+      DESTINATION ${CMAKE_INSTALL_LIBDIR}/${module_folder})
+  endif()
 endfunction()
 
 set(module_folder kvsafe-${PROJECT_VERSION})
 add_library(kvsafe_module_folder INTERFACE)
 target_compile_definitions(kvsafe_module_folder INTERFACE KVSAFE_MODULE_FOLDER="${module_folder}")
 
-add_subdirectory(cuda)
-add_subdirectory(nccl)
-add_subdirectory(verbs)
+add_custom_target(kvsafe_modules)
+if(KVSAFE_CUDA)
+  add_subdirectory(cuda)
+endif()
+if(KVSAFE_NCCL)
+  add_subdirectory(nccl)
+endif()
+if(KVSAFE_VERBS)
+  add_subdirectory(verbs)
+endif()

@@ -151,8 +151,9 @@ Status generate_key_file(const std::string& path) {
   WipedArray<char, kPrefix.size() + kDigitCount + 1> line{};
   char* next = std::ranges::copy(kPrefix, line.data()).out;
   for (const std::byte byte : key) {
-    for (const int shift : {4, 0})
+    for (const int shift : {4, 0}) {
       *next++ = "0123456789abcdef"[std::to_integer<int>(byte >> shift) % 16];
+    }
   }
   *next = '\n';
 

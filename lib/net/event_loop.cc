@@ -114,7 +114,7 @@ Result<std::shared_ptr<EventLoop>> EventLoop::create() {
 }
 
 Status EventLoop::start(Function<void(Error)> on_exception, const char* thread_name) {
-  const std::scoped_lock lock(state_->thread_mutex);
+  const std::lock_guard lock(state_->thread_mutex);
   if (state_->thread.joinable() || state_->context->stopped()) {
     return fail(Code::kInvalidState, "an event loop starts only once");
   }
@@ -142,11 +142,11 @@ void EventLoop::run(const Function<void(Error)>& on_exception) {
 
 void EventLoop::stop() {
   std::list<Task> unrun;  // Destroyed with no lock held: a task's destructor may post.
-  const std::scoped_lock thread_lock(state_->thread_mutex);
+  const std::lock_guard thread_lock(state_->thread_mutex);
   state_->context->stop();
   if (state_->thread.joinable()) state_->thread.join();
 
-  const std::scoped_lock tasks_lock(state_->tasks_mutex);
+  const std::lock_guard tasks_lock(state_->tasks_mutex);
   state_->stopped = true;
   unrun.swap(state_->tasks);
 }
@@ -158,7 +158,7 @@ Instant EventLoop::now() const { return std::chrono::steady_clock::now(); }
 WallTime EventLoop::wall_time() const { return std::chrono::system_clock::now(); }
 
 void EventLoop::post(Task task) {
-  const std::scoped_lock lock(state_->tasks_mutex);
+  const std::lock_guard lock(state_->tasks_mutex);
   if (state_->stopped) return;
   // In this order, running out of memory cannot leave a task without a handler.
   asio::post(*state_->context, [this] { run_oldest_task(); });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 
 #include "base/function.h"
 #include "base/loop.h"
@@ -46,6 +47,12 @@ class EventLoop final : public Loop {
   void stop();
 
   bool in_loop_thread() const;
+  // Runs `task` at once on the loop's own thread, and posts it from any other.
+  template <typename F>
+  void dispatch(F task) {
+    if (in_loop_thread()) return task();
+    post(std::move(task));
+  }
 
   Instant now() const override;
   WallTime wall_time() const override;

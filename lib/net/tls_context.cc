@@ -99,22 +99,44 @@ bool configure(SSL_CTX* context) {
          SSL_CTX_set_block_padding(context, 0);
 }
 
+const char* reason_of(unsigned long error) {
+  const char* reason = ERR_reason_error_string(error);
+  return reason ? reason : "no reason given";
+}
+
 }  // namespace
 
+BorrowedThread::BorrowedThread()
+    : hosts_default_(OSSL_LIB_CTX_set0_default(OSSL_LIB_CTX_get0_global_default())),
+      host_has_errors_(ERR_set_mark() != 0) {}
+
+BorrowedThread::~BorrowedThread() {
+  if (host_has_errors_) {
+    ERR_pop_to_mark();
+  } else {
+    ERR_clear_error();  // Out of memory, OpenSSL can leave marks of its own.
+  }
+  OSSL_LIB_CTX_set0_default(hosts_default_);
+}
+
 void OpenSslFree::operator()(BIO* bio) const { BIO_free(bio); }
-void OpenSslFree::operator()(SSL_CTX* context) const { SSL_CTX_free(context); }
 void OpenSslFree::operator()(SSL_SESSION* session) const { SSL_SESSION_free(session); }
 void OpenSslFree::operator()(SSL* ssl) const { SSL_free(ssl); }
 
+// This one allocates, and so can leave an error.
+void OpenSslFree::operator()(SSL_CTX* context) const {
+  const BorrowedThread borrowed;
+  SSL_CTX_free(context);
+}
+
 const char* take_openssl_error() {
-  const char* reason = ERR_reason_error_string(ERR_peek_error());
+  const char* const reason = reason_of(ERR_peek_error());
   ERR_clear_error();
-  return reason ? reason : "no reason given";
+  return reason;
 }
 
 Status check_openssl_had_memory() {
   if (errno != ENOMEM) return {};
-  ERR_clear_error();
   return fail(Code::kOutOfMemory, "OpenSSL ran out of memory");
 }
 
@@ -133,17 +155,16 @@ Result<std::unique_ptr<TlsContext>> TlsContext::create(const ClusterKey& key) {
   std::unique_ptr<TlsContext> tls(new TlsContext(key));
   errno = 0;
   // The host may exit while our threads run, so OpenSSL must not free itself then.
-  if (OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr) && OPENSSL_init_ssl(0, nullptr)) {
-    tls->context_.reset(SSL_CTX_new(TLS_method()));
-  }
+  const bool has_started = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+  const BorrowedThread borrowed;
+  if (has_started && OPENSSL_init_ssl(0, nullptr)) tls->context_.reset(SSL_CTX_new(TLS_method()));
   const bool made =
       tls->context_ && SSL_CTX_set_app_data(tls->get(), &tls->keys_) && configure(tls->get());
   KVSAFE_TRY(check_openssl_had_memory());
   if (!made) {
     return fail(Code::kUnsupported, "OpenSSL cannot set up TLS 1.3 with {}: {}", kCipherName,
-                take_openssl_error());
+                reason_of(ERR_peek_last_error()));
   }
-  ERR_clear_error();  // Loading its configuration can leave errors and still succeed.
   KVSAFE_TRY(tls->set_key(key));
   return tls;
 }
@@ -156,7 +177,8 @@ Status TlsContext::set_key(const ClusterKey& key) {
     if (!HMAC(EVP_sha256(), key.bytes(index).data(), ClusterKey::kSizeBytes, identity_bytes(),
               kIdentity.size(), digest.data(), nullptr)) {
       KVSAFE_TRY(check_openssl_had_memory());
-      return fail(Code::kUnsupported, "OpenSSL cannot do SHA-256: {}", take_openssl_error());
+      return fail(Code::kUnsupported, "OpenSSL cannot do SHA-256: {}",
+                  reason_of(ERR_peek_last_error()));
     }
     auto& name = keys.names[index];
     std::copy_n(digest.begin(), name.size() - kIdentity.size(),

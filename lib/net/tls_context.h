@@ -7,6 +7,7 @@
 #include "net/cluster_key.h"
 
 struct bio_st;
+struct ossl_lib_ctx_st;
 struct ssl_ctx_st;
 struct ssl_session_st;
 struct ssl_st;
@@ -21,6 +22,19 @@ struct OpenSslFree {
 };
 template <typename T>
 using OpenSslPtr = std::unique_ptr<T, OpenSslFree>;
+
+// OpenSSL keeps an error queue and a default library context for each thread. For as long as this
+// lives, a thread that may be the host's has the global context; then both are as they were.
+class BorrowedThread {
+ public:
+  BorrowedThread();
+  BorrowedThread(const BorrowedThread&) = delete;
+  ~BorrowedThread();
+
+ private:
+  ossl_lib_ctx_st* hosts_default_;
+  bool host_has_errors_;
+};
 
 // Empties this thread's queue of OpenSSL errors, and returns the oldest one's reason.
 const char* take_openssl_error();

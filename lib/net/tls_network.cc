@@ -33,6 +33,7 @@ TlsNetwork::~TlsNetwork() {
   listener_.reset();
   for (const auto& [peer, connection] : connections_) {
     try {
+      const BorrowedThread borrowed;
       connection->close_now();
     } catch (...) {  // NOLINT(bugprone-empty-catch): out of memory; the socket closes all the same.
     }

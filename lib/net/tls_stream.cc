@@ -18,7 +18,7 @@ constexpr size_t kBufferBytes = size_t{256} << 10;
 // A record's header and tag, and a key update before it, with plenty to spare.
 constexpr size_t kRecordOverheadBytes = 256;
 
-// SSL_get_error() would take an error that the host left on this thread for ours.
+// SSL_get_error() would take an error that is left on this thread for the next call's.
 void forget_openssl_errors() {
   if (ERR_peek_error() != 0) ERR_clear_error();
   errno = 0;

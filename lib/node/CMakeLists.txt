@@ -3,6 +3,6 @@ kvsafe_layer(machine
   USES kvsafe_decode kvsafe_prefill)
 
 kvsafe_layer(node
-  SOURCES endpoint.cc event_queue.cc host_preflight.cc host_recipient.cc inbox.cc node.cc plan.cc
-    shell.cc
+  SOURCES endpoint.cc event_queue.cc host_noticeboard.cc host_preflight.cc host_recipient.cc
+    inbox.cc node.cc operation.cc plan.cc shell.cc
   USES kvsafe_carrier kvsafe_machine kvsafe_model kvsafe_runner)

@@ -74,30 +74,27 @@ Status Endpoint::pull(std::string address, const Ticket& ticket, Lease& lease, c
                 describe(into->region()));
   }
   // A write that has begun leaves its mark on the lease, so nothing may fail after that.
-  const bool has_pin = into != nullptr;
-  const auto own = std::make_shared<std::optional<WritePin>>();
-  const Task post = shell_->prepare([this, timeout, address = std::move(address), ticket, region,
-                                     own, into = std::move(into),
-                                     operation = std::move(operation)](Machine& machine) mutable {
+  const auto part = std::make_shared<std::optional<Arrival::Part>>();
+  const Task post = shell_->prepare([this, timeout, address = std::move(address), ticket, part,
+                                     operation = std::move(operation)](Machine& machine) {
     const auto delivery = std::make_shared<Delivery>();
-    const auto open = [&](auto slots) {
-      Transfers& transfers = machine.transfers();
-      transfers.pulls.open(
-          transfers.peers.dial(address), ticket, std::move(slots),
-          [operation, delivery](const Delivery& so_far, uint64_t total) {
-            *delivery = so_far;
-            operation->progress(so_far.verified_bytes, total);
-          },
-          [operation, delivery,
-           deadline = abort_after(timeout, machine, Side::kDestination, ticket)](
-              const Status& result) { operation->end(result, *delivery); });
-    };
-    into ? open(Arrival::Part(std::move(into), region)) : open(std::move(**own));
+    Transfers& transfers = machine.transfers();
+    transfers.pulls.open(
+        transfers.peers.dial(address), ticket, std::move(**part),
+        [operation, delivery](const Delivery& so_far, uint64_t total) {
+          *delivery = so_far;
+          operation->progress(so_far.verified_bytes, total);
+        },
+        [operation, delivery, deadline = abort_after(timeout, machine, Side::kDestination, ticket)](
+            const Status& result) { operation->end(result, *delivery); });
   });
-  if (has_pin) {
+  if (into) {
     lease.pool().memory().follow_writes(lease.pin(), nullptr);
+    // Here, so that the pin's verdict awaits it at once. A failure recurs when the pull opens.
+    std::ignore = part->emplace(std::move(into), region).begin();
   } else {
-    KVSAFE_ASSIGN(*own, lease.begin_write(region, nullptr, Lease::Writer::kTransfer));
+    KVSAFE_ASSIGN(auto whole, Arrival::begin(lease, region));
+    part->emplace(std::move(whole));
   }
   post();
   return {};

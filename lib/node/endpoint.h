@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "node/event_queue.h"
+#include "node/operation.h"
 #include "node/shell.h"
 
 namespace kvsafe {

@@ -11,8 +11,6 @@
 
 #include "base/loop.h"
 #include "base/unique_fd.h"
-#include "node/stop_reason.h"
-#include "request/notice.h"
 #include "request/report.h"
 
 namespace kvsafe {
@@ -23,7 +21,7 @@ struct Event {
   struct Record {
     Account account;
     uint64_t sequence = 0;
-    uint64_t block_hash = 0;
+    uint64_t page_hash = 0;
     uint64_t parent_hash = 0;
   };
 
@@ -40,15 +38,6 @@ struct Event {
   std::vector<TokenLogprob> top;
   std::string text;  // Or, beside a record, the message.
   std::shared_ptr<Record> record;
-};
-
-// Passes on at most each hundredth of some work, so that its events do not grow with its size.
-class ProgressMeter {
- public:
-  std::optional<Event> update(uint64_t done, uint64_t total);
-
- private:
-  uint64_t next_ = 0;
 };
 
 // Events on their way to the host. Thread-safe.
@@ -94,20 +83,6 @@ class EventQueue {
   bool closed_ = false;
 };
 
-// Turns a node's notices into events, and numbers them, so that the host can tell if some are lost.
-class HostNoticeboard final : public Noticeboard {
- public:
-  HostNoticeboard(std::shared_ptr<EventQueue> queue, uint64_t user_data)
-      : queue_(std::move(queue)), user_data_(user_data) {}
-
-  void post(const Notice& notice) override;
-
- private:
-  std::shared_ptr<EventQueue> queue_;
-  uint64_t user_data_;
-  uint64_t last_sequence_ = 0;
-};
-
 // Puts off waking the pollers of queues, so that all the tokens of a step cost one wake-up. For one
 // thread.
 class Wakeups {
@@ -119,41 +94,6 @@ class Wakeups {
 
  private:
   std::vector<std::shared_ptr<EventQueue>> due_;
-};
-
-// The host's view of a request, a transfer or a seal. Its end event is allocated at the start and
-// posted by the destructor if by nothing else, so an end state is never lost.
-class Operation {
- public:
-  // `stop_reason` is that of the node or endpoint that will run it, if one will.
-  static Result<std::shared_ptr<Operation>> create(std::shared_ptr<EventQueue> queue,
-                                                   uint64_t user_data, State state,
-                                                   std::shared_ptr<const StopReason> stop_reason);
-  Operation(const Operation&) = delete;
-  ~Operation();
-
-  // The call that made it has succeeded. Until then, dropping it posts nothing.
-  void mark_started() { started_ = true; }
-
-  void accept();
-  void progress(uint64_t done, uint64_t total);
-  // Fills in their `user_data`.
-  Status emit(std::span<Event> events, Wakeups& wakeups);
-  void end(Outcome outcome) noexcept;
-  // For the KV layer, whose operations simply succeed or fail.
-  void end(const Status& result, const Delivery& delivery = {}) noexcept;
-
- private:
-  Operation(uint64_t user_data, State state);
-  void notify(Event event);
-
-  std::shared_ptr<EventQueue> queue_;
-  std::shared_ptr<const StopReason> stop_reason_;
-  uint64_t user_data_;
-  State state_;
-  std::list<Event> end_event_;  // Empty once it has been posted.
-  ProgressMeter meter_;
-  bool started_ = false;
 };
 
 }  // namespace kvsafe

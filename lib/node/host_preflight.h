@@ -4,8 +4,8 @@
 #include <mutex>
 #include <vector>
 
-#include "node/event_queue.h"
 #include "node/node.h"
+#include "node/operation.h"
 
 namespace kvsafe {
 

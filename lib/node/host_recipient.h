@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "node/event_queue.h"
+#include "node/operation.h"
 
 namespace kvsafe {
 

@@ -102,7 +102,7 @@ void add_pages(Exposition& out, const kvsafe_stats& stats, const Scheduler& sche
           {{"free", tier ? tier->slot_count() * group_count - stats.pages_offloaded : 0},
            {"used", stats.pages_offloaded}});
   const PrefixCache::Totals& totals = scheduler.cache().totals();
-  out.add("cache_blocks_total", "What has befallen the prefix cache's blocks.", "event",
+  out.add("cache_pages_total", "What has befallen the prefix cache's pages.", "event",
           {{"stored", totals.stored},
            {"evicted", totals.evicted},
            {"offloaded", totals.offloaded},

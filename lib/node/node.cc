@@ -23,7 +23,7 @@ Result<Limits> limits_of(const NodeSettings& settings, const kvsafe_runner& tabl
   if (table.context_tokens == 0) {
     return fail(Code::kInvalidArgument, "the runner's context_tokens is 0");
   }
-  KVSAFE_ASSIGN(const kvsafe_layout layout, read_struct(table.layout, "the runner's layout"));
+  KVSAFE_ASSIGN(const kvsafe_layout layout, read_struct(table.layout));
   std::optional<uint64_t> adopted_tokens;
   if (layout.page_count != 0) {
     KVSAFE_ASSIGN(const Layout parsed, Layout::parse(table.layout));
@@ -147,7 +147,8 @@ Status Node::start(const kvsafe_runner& table, Limits limits, std::unique_ptr<Me
              .plane_stride = sizeof(kvsafe_plane),
              .page_count = layout.page_count(),
              .page_tokens = static_cast<uint32_t>(layout.page_tokens()),
-             .block_tokens = static_cast<uint32_t>(layout.block_tokens())};
+             .block_tokens = static_cast<uint32_t>(layout.block_tokens()),
+             .tensor_ranks = 1};
   setup_ = {.struct_size = sizeof setup_,
             .layout = &layout_,
             .context_tokens = pool_->limits().max_positions(),

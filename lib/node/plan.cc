@@ -5,7 +5,7 @@
 
 #include "base/float_mode.h"
 #include "decode/sampler.h"
-#include "model/checkpoint.h"
+#include "model/config.h"
 #include "model/latent_cache.h"
 #include "runner/cpu_runner.h"
 #include "runner/cuda_runner.h"
@@ -19,14 +19,15 @@ Result<kvsafe_plan> plan_pool(const kvsafe_layout& shape, uint64_t model_context
                               uint64_t context_tokens, uint64_t concurrency) {
   const uint64_t pool_tokens = concurrency * round_up(context_tokens, shape.page_tokens);
   KVSAFE_ASSIGN(const Layout layout, Layout::parse(&shape, pool_tokens));
+  const uint64_t pool_bytes = Pool::size_bytes(layout);
   return kvsafe_plan{.struct_size = sizeof(kvsafe_plan),
                      .context_tokens = context_tokens,
                      .concurrency = concurrency,
                      .pool_tokens = pool_tokens,
                      .model_context_tokens = model_context_tokens,
                      .token_bytes = layout.bytes_in(layout.all_planes({0, 1})),
-                     .pool_bytes = Pool::size_bytes(layout),
-                     .total_bytes = Pool::size_bytes(layout)};
+                     .pool_bytes = pool_bytes,
+                     .total_bytes = pool_bytes};
 }
 
 // At worst the pool is full of requests of one page, and each wants logits from the same step.

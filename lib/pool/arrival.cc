@@ -5,7 +5,6 @@
 #include "base/invariant.h"
 #include "pool/pool.h"
 #include "pool/reservation.h"
-#include "pool/seal.h"
 
 namespace kvsafe {
 
@@ -17,6 +16,7 @@ Arrival::Part::~Part() {
 uint64_t Arrival::Part::size_bytes() const { return arrival_->pool().layout().bytes_in(region_); }
 
 Status Arrival::Part::begin() {
+  if (has_begun_) return {};
   const std::lock_guard lock(arrival_->mutex_);
   if (arrival_->is_taken(region_)) {
     return fail(Code::kIntegrity, "some of {} come twice", describe(region_));
@@ -38,12 +38,10 @@ Result<std::shared_ptr<Arrival>> Arrival::begin(Lease& lease, const Region& regi
   KVSAFE_ASSIGN(WritePin pin, lease.begin_write(region, stream, Lease::Writer::kTransfer));
   arrival->reservation_ = std::move(pin.reservation_);
   arrival->region_ = region;
-  lease.pool().memory().note_write(arrival->lease_pin(), stream);  // Of its tail's zeros.
+  // Of its tail's zeros. Whatever lands there follows the pool's own stream in any case.
+  if (stream) lease.pool().memory().note_write(arrival->lease_pin(), stream);
   return arrival;
 }
-
-Arrival::Arrival(WritePin pin)
-    : reservation_(std::move(pin.reservation_)), region_(reservation_->region()) {}
 
 Arrival::~Arrival() {
   if (is_committed_ || !reservation_) return;

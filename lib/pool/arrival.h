@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 
+#include "pool/coverage.h"
 #include "pool/lease.h"
 #include "pool/manifest.h"
 
@@ -17,6 +18,9 @@ class Arrival : public std::enable_shared_from_this<Arrival> {
    public:
     Part(std::shared_ptr<Arrival> arrival, const Region& region)
         : arrival_(std::move(arrival)), region_(region) {}
+    // All of it, with nobody else to commit it.
+    explicit Part(std::shared_ptr<Arrival> arrival)
+        : arrival_(std::move(arrival)), region_(arrival_->region()), commits_(true) {}
     Part(Part&&) = default;
     ~Part();
 
@@ -24,20 +28,24 @@ class Arrival : public std::enable_shared_from_this<Arrival> {
     const Region& region() const { return region_; }
     uint64_t size_bytes() const;
 
-    // Fails if another part has any of its blocks.
+    // Fails if another part has any of its blocks. Does nothing if it has begun.
     Status begin();
+    // Once its sender has no more: fails unless all of it is verified, and commits if it is to.
+    Status conclude() { return commits_ ? arrival_->commit() : arrival_->check_verified(region_); }
     // It lets go of the arrival, since whoever hears of a failure may want the slots at once.
     void end(const Status& result) noexcept;
 
    private:
     std::shared_ptr<Arrival> arrival_;
     Region region_;
+    bool commits_ = false;
     bool has_begun_ = false;
   };
 
   // Reserves the slots. If it throws, the lease is as it was.
-  static Result<std::shared_ptr<Arrival>> begin(Lease& lease, const Region& region, Stream stream);
-  explicit Arrival(WritePin pin);
+  static Result<std::shared_ptr<Arrival>> begin(Lease& lease, const Region& region,
+                                                Stream stream = nullptr);
+
   Arrival(const Arrival&) = delete;
   ~Arrival();
 
@@ -55,7 +63,6 @@ class Arrival : public std::enable_shared_from_this<Arrival> {
   // they have landed, and nothing can write them.
   void verify(Manifest manifest, Stream stream, Completion<> done);
 
-  Status check_verified(const Region& part) const;
   // Whether all is verified, and every part has ended well. A failure of a part is for good.
   Status verdict() const;
   // Makes the slots readable, unless some have not been verified. If it throws, nothing has
@@ -68,6 +75,7 @@ class Arrival : public std::enable_shared_from_this<Arrival> {
   Arrival() = default;
 
   bool is_taken(const Region& part) const;
+  Status check_verified(const Region& part) const;
   // `digests` are of the manifest's blocks, as they have landed.
   Status judge(const Manifest& theirs, std::vector<uint64_t> digests);
   Status compare(const Manifest& theirs, std::vector<uint64_t> digests);

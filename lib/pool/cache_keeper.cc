@@ -73,7 +73,7 @@ void CacheKeeper::restore_page(const std::shared_ptr<Job>& job, size_t index) {
   Restoring::Page& page = restoring.pages[index];
   const Layout& layout = cache_.pool_.layout();
   const Region region = layout.page_region(job->stored_count() + index - restoring.slice.begin);
-  page.arrival = std::make_shared<Arrival>(restoring.lease.begin_write(region).value());
+  page.arrival = Arrival::begin(restoring.lease, region).value();
   Manifest manifest = Manifest::bind(page.arrival->binding(), region, layout.block_tokens(),
                                      page.copy->record.digests);
   Completion<> done = loop_.completion([this, ref = JobRef(job), index](Status verdict) {

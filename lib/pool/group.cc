@@ -27,9 +27,7 @@ Status check_paging(const Group& group) {
 
 Result<Group> Group::parse(const kvsafe_group& given, const kvsafe_layout& layout,
                            uint64_t pool_tokens) {
-  if ((given.flags & ~uint32_t{KVSAFE_GROUP_STATE}) != 0) {
-    return fail(Code::kUnsupported, "flags {:#x} are unknown", given.flags);
-  }
+  KVSAFE_TRY(check_flags(given.flags, KVSAFE_GROUP_STATE));
   Group group{.shard_count = or_default(given.shard_count, 1),
               .window_tokens = given.window_tokens,
               .is_state = (given.flags & KVSAFE_GROUP_STATE) != 0};

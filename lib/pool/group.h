@@ -20,6 +20,7 @@ struct Group {
 
   Region region(Range positions) const { return {planes, positions, shards}; }
   uint64_t slot_count() const { return is_state ? 1 : page_tokens; }
+  uint64_t block_slot_count() const { return is_state ? 1 : block_tokens; }
   uint64_t pages_for(uint64_t position_count) const {
     return divide_up(position_count, page_tokens);
   }

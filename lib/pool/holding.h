@@ -1,16 +1,18 @@
 #pragma once
 
-#include <list>
-#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "base/hash.h"
+#include "pool/ledger.h"
 #include "pool/memory.h"
 #include "pool/page_table.h"
 #include "pool/shared_page.h"
+#include "pool/uses.h"
+#include "pool/write_record.h"
 
 namespace kvsafe {
 
@@ -19,15 +21,12 @@ namespace kvsafe {
 // home of the lifetime guarantee.
 class Holding : public std::enable_shared_from_this<Holding> {
  public:
-  enum class UseId : uint64_t {};
-
   Holding(std::shared_ptr<Pool> pool, std::shared_ptr<const Prompt> prompt);
   Holding(const Holding&) = delete;
   ~Holding();
 
   Pool& pool() const { return *pool_; }
   const Prompt& prompt() const { return *prompt_; }
-  // A hash of the pool's format, the scope and the prompt, which binds checksums to this request.
   Hash128 binding() const;
 
   // The tokens after the prompt, and all that uses them, belong to a node's own thread.
@@ -65,16 +64,15 @@ class Holding : public std::enable_shared_from_this<Holding> {
   // For Memory::follow_writes(): itself or, if a host has given it others' pages, null.
   Pin writers() const;
 
-  // Says what a pin can touch. Until it is closed, an open one may still look its pages up. Closing
-  // and ending also unreserve a region.
-  UseId begin_use(const Region& region, bool is_open);
-  void close_use(UseId use, const Region& reserved) noexcept;
-  void end_use(UseId use, const Region& reserved) noexcept;
+  // As those of Uses. Closing and ending also unreserve a region.
+  Uses::Id begin_use(const Region& region, bool is_open);
+  void close_use(Uses::Id use, const Region& reserved) noexcept;
+  void end_use(Uses::Id use, const Region& reserved) noexcept;
 
-  // Each keeps writers out of `region` until unreserve(). The first fails unless the slots are
-  // unwritten, and the second unless they are written. A writer's first commit reaches at least
-  // `first_end`.
+  // A writer's first commit reaches at least `first_end`.
   Status check_writable(const Region& region, uint64_t first_end) const;
+  // Each keeps writers out until unreserve(). The first fails unless the slots are writable. The
+  // second fails unless they are written, and returns what it has reserved, which may be nothing.
   Status reserve_for_writing(const Region& region, uint64_t first_end);
   Result<Region> reserve_for_sealing(const Region& region);
   void unreserve(const Region& region) noexcept;
@@ -95,30 +93,11 @@ class Holding : public std::enable_shared_from_this<Holding> {
  private:
   friend class Picker;
 
-  struct Use {
-    Region region;
-    bool is_open;
-  };
-
-  // Pages that it has given up, which wait for the uses that had begun by then.
-  struct Retired {
-    size_t group;
-    Range ordinals;
-    std::vector<PageIndex> pages;
-    UseId last_use{};
-  };
-
   // These need the ledger's lock.
   Status check_bounds(const Region& region) const;
-  Status check_no_open_use(const Region& region) const;
   Status check_adopted_are_written(const Region& region) const;
   Status check_can_truncate(const PageTable& table, uint64_t position_count) const;
-  bool is_shared_from(const PageTable& table, uint64_t ordinal) const;
-  bool has_abandoned_write_at(const PageTable& table, uint64_t position) const;
-  void retag(const PageTable& table, Range ordinals) noexcept;
-  Residents& residents_of(const PageTable& table) const;
-  void retire(std::list<Retired> given_up) noexcept;
-  bool free_if_unused(const Retired& retired) noexcept;
+  std::span<const PageTable> tables_in(const Region& region) const;
   void free_picked_pages() noexcept;
   uint64_t private_page_count() const;
   void add_shared(std::shared_ptr<SharedPage> page) noexcept;
@@ -133,15 +112,10 @@ class Holding : public std::enable_shared_from_this<Holding> {
   std::vector<PageTable> tables_;
   SharedPages shared_;              // The first pages of every table, in a node's pool.
   std::optional<Lineage> lineage_;  // If the host picks the pages.
-  std::list<Retired> retired_;      // The oldest first.
-  std::map<UseId, Use> uses_;
-  uint64_t last_use_ = 0;
+  Uses uses_;
+  WriteRecord writes_;
 
   std::vector<Token> reply_;
-  Coverage written_;
-  Coverage continued_;  // How far writes that began inside a page have ever reached in it.
-  std::vector<Region> reserved_;      // For writers.
-  std::vector<Region> sealed_tails_;  // Of opaque pages. Several seals may have the same one.
   std::byte blank_{0};
   bool ended_ = false;
 };

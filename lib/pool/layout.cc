@@ -13,31 +13,23 @@ constexpr uint64_t kPlaneAlignment = 4096;
 
 // Copies a caller's array of 1 to kMaxPlanes structs.
 template <typename T>
-Result<std::vector<T>> read_structs(const T* array, size_t count, size_t stride, const char* name) {
+Result<std::vector<T>> read_parts(const T* array, size_t count, size_t stride, const char* noun) {
   if (!array || count == 0 || count > kMaxPlanes) {
     return fail(Code::kInvalidArgument, "the layout has {} {}s, but must have from 1 to {}",
-                array ? count : 0, name, kMaxPlanes);
+                array ? count : 0, noun, kMaxPlanes);
   }
-  KVSAFE_TRY(check_struct_size(stride, sizeof(T), fmt::format("{0}_stride's {0}", name)));
-  const std::string type = fmt::format("kvsafe_{}", name);
-  std::vector<T> copies;
-  for (size_t index = 0; index < count; ++index) {
-    const Result<T> copy = read_struct(&element_at(array, stride, index), type);
-    if (!copy) return fail(within(fmt::format("{} {}", name, index), copy.error()));
-    copies.push_back(*copy);
-  }
-  return copies;
+  return read_structs(array, count, stride, noun);
 }
 
 }  // namespace
 
 Result<Layout> Layout::parse(const kvsafe_layout* from, uint64_t pool_tokens) {
-  KVSAFE_ASSIGN(const kvsafe_layout given, read_struct(from, "kvsafe_layout"));
-  if ((given.flags & ~uint64_t{KVSAFE_LAYOUT_OVERLAID}) != 0) {
-    return fail(Code::kUnsupported, "the layout's flags {:#x} are unknown", given.flags);
+  KVSAFE_ASSIGN(const kvsafe_layout given, read_struct(from));
+  if (Status known = check_flags(given.flags, KVSAFE_LAYOUT_OVERLAID); !known) {
+    return fail(within("the layout", known.error()));
   }
   KVSAFE_ASSIGN(const auto planes,
-                read_structs(given.planes, given.plane_count, given.plane_stride, "plane"));
+                read_parts(given.planes, given.plane_count, given.plane_stride, "plane"));
   Layout layout;
   layout.is_overlaid_ = (given.flags & KVSAFE_LAYOUT_OVERLAID) != 0;
   layout.is_plain_ = given.group_count == 0 && given.tensor_ranks <= 1 && given.flags == 0;
@@ -63,8 +55,7 @@ Status Layout::add_groups(const kvsafe_layout& given, std::span<const kvsafe_pla
   }
   std::vector<kvsafe_group> groups(count);
   if (given.group_count != 0) {
-    KVSAFE_ASSIGN(groups,
-                  read_structs(given.groups, given.group_count, given.group_stride, "group"));
+    KVSAFE_ASSIGN(groups, read_parts(given.groups, given.group_count, given.group_stride, "group"));
   }
   if (groups.size() != count) {
     return fail(Code::kInvalidArgument, "the layout lists {} groups, but its planes name {}",
@@ -96,18 +87,17 @@ Status Layout::add_plane(const kvsafe_plane& from) {
               .group = from.group,
               .opaque = (from.flags & KVSAFE_PLANE_OPAQUE) != 0 || group.is_state,
               .is_held = (from.flags & KVSAFE_PLANE_ELSEWHERE) == 0};
-  if ((from.flags & ~uint64_t{KVSAFE_PLANE_OPAQUE | KVSAFE_PLANE_ELSEWHERE}) != 0) {
-    return fail(Code::kUnsupported, "flags {:#x} are unknown", from.flags);
-  }
+  KVSAFE_TRY(check_flags(from.flags, KVSAFE_PLANE_OPAQUE | KVSAFE_PLANE_ELSEWHERE));
+  if (from.dtype == 0) return fail(Code::kInvalidArgument, "dtype is not set");
   if (size_of(plane.dtype) == 0) {
-    return fail(Code::kInvalidArgument, "dtype {} is not a KVSAFE_DTYPE_* value", from.dtype);
+    return fail(Code::kUnsupported, "dtype {} is not a KVSAFE_DTYPE_* value", from.dtype);
   }
   if (plane.head_size == 0) return fail(Code::kInvalidArgument, "head_size is 0");
   if (held_heads % group.shards.size() != 0) {
     return fail(Code::kInvalidArgument, "its {} heads do not make this rank's {} equal shards",
                 held_heads, group.shards.size());
   }
-  const uint64_t block_slots = std::min(group.block_tokens, group.slot_count());
+  const uint64_t block_slots = group.block_slot_count();
   if (plane.head_bytes() > kMaxBlockBytes / block_slots / plane.head_count) {
     return fail(Code::kInvalidArgument,
                 "a block of {} tokens, {} heads and {} bytes a head exceeds the limit of {} bytes",
@@ -287,6 +277,22 @@ kvsafe_plane Layout::export_plane(size_t index) const {
           .flags = (plane.opaque && !group.is_state ? uint64_t{KVSAFE_PLANE_OPAQUE} : 0) |
                    (plane.is_held ? 0 : uint64_t{KVSAFE_PLANE_ELSEWHERE}),
           .size_bytes = span_of(index).size()};
+}
+
+Status check_starts_block(const Layout& layout, const Region& region) {
+  KVSAFE_TRY(layout.check_held(region));
+  const Group& group = layout.group_of(region);
+  if (region.positions.begin % group.block_tokens == 0) return {};
+  if (group.is_state) {
+    return fail(Code::kInvalidArgument, "{} are of a state, which starts at position 0",
+                describe(region));
+  }
+  return fail(Code::kInvalidArgument, "{} do not start a block of {} tokens", describe(region),
+              group.block_tokens);
+}
+
+bool is_whole_blocks(const Layout& layout, const Region& part, const Region& whole) {
+  return is_whole_blocks(layout.group_of(whole).block_tokens, part, whole);
 }
 
 }  // namespace kvsafe

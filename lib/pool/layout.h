@@ -119,4 +119,10 @@ class Layout {
   bool is_plain_ = true;
 };
 
+// Fails unless `region` starts a block of `layout`.
+Status check_starts_block(const Layout& layout, const Region& region);
+
+// With the blocks of `whole`, which `layout` holds.
+bool is_whole_blocks(const Layout& layout, const Region& part, const Region& whole);
+
 }  // namespace kvsafe

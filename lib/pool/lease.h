@@ -8,7 +8,7 @@
 #include "pool/appender.h"
 #include "pool/memory.h"
 #include "pool/page_table.h"
-#include "pool/shared_page.h"
+#include "request/prompt.h"
 
 namespace kvsafe {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/function.h"
-#include "pool/page_group.h"
+#include "pool/page_set.h"
 #include "pool/residents.h"
 
 namespace kvsafe {
@@ -28,11 +28,11 @@ struct Ledger {
   }
 
   mutable std::recursive_mutex mutex;  // For Pool::lock_ledger().
-  std::vector<PageGroup> sets;         // By Layout::set_of().
+  std::vector<PageSet> sets;           // By Layout::set_of().
   std::vector<Residents> residents;    // Likewise, if the host picks the pages.
   uint64_t last_owner = 0;
-  uint64_t pages_quarantined = 0;  // If it does not.
-  uint64_t pages_allocated_total = 0;
+  // Unless the host picks the pages, `in_use` and `cached` follow from the lists, and stay zero.
+  PageCounts counts;
   std::list<SharedPage*> idle_pages;  // The least recently used first.
   Task watcher;                       // Of the next pages to come back, or to fall idle.
 };

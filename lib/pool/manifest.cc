@@ -27,10 +27,13 @@ uint64_t count_blocks(uint64_t block_tokens, const Region& region) {
 
 }  // namespace
 
-bool is_whole_blocks(uint64_t block_tokens, const Region& part, const Region& whole) {
-  const auto [begin, end] = part.positions;
-  return !part.empty() && whole.contains(part) && begin % block_tokens == 0 &&
-         (end % block_tokens == 0 || end == whole.positions.end);
+Hash128 binding_of(const Hash128& format, const Prompt& prompt) {
+  const Scope& scope = prompt.scope;
+  Hasher hasher;
+  hasher.add_number(format.low).add_number(format.high);
+  hasher.add_field(scope.tenant).add_field(scope.adapter).add_field(scope.salt);
+  hasher.add_field(scope.group);
+  return hasher.add_field(std::as_bytes(std::span(prompt.tokens))).finish();
 }
 
 std::vector<uint64_t> select_blocks(uint64_t block_tokens, const Region& part, const Region& whole,

@@ -8,13 +8,14 @@
 #include "base/result.h"
 #include "base/types.h"
 #include "pool/region.h"
+#include "request/prompt.h"
 
 namespace kvsafe {
 
 using Checksums = std::vector<uint64_t>;
 
-// Whether `part` lies within `whole`, starts a block, and ends with a block or with `whole`.
-bool is_whole_blocks(uint64_t block_tokens, const Region& part, const Region& whole);
+// What binds checksums to one request: a hash of its pool's format, its scope and its prompt.
+Hash128 binding_of(const Hash128& format, const Prompt& prompt);
 
 // Of one value for each block of `whole`, those of such a part.
 std::vector<uint64_t> select_blocks(uint64_t block_tokens, const Region& part, const Region& whole,

@@ -2,6 +2,12 @@
 
 namespace kvsafe {
 
+uint64_t total_size(const Runs& runs) {
+  uint64_t size_bytes = 0;
+  for (const auto run : runs) size_bytes += run.size();
+  return size_bytes;
+}
+
 Runs Slots::runs(Order order) const {
   Runs found;
   found.reserve(block_count());

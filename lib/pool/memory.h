@@ -58,6 +58,7 @@ struct Block {
 
 // Stretches of memory that together hold one string of bytes.
 using Runs = std::vector<std::span<std::byte>>;
+uint64_t total_size(const Runs& runs);
 
 // A region that starts a block, resolved to pages and pinned. Whoever works on it holds it, so
 // the pages cannot be reused under a copy that is still running.
@@ -131,7 +132,10 @@ class Memory {
   virtual UniqueFd export_dma_buf(std::span<std::byte> /*range*/) { return {}; }
 
   // The stream that a host means, if work on it can be followed to its end.
-  virtual Result<Stream> accept_stream(void* given) const { return given; }
+  virtual Result<Stream> accept_stream(void* given) const {
+    if (!given) return nullptr;
+    return fail(Code::kInvalidArgument, "a pool in host memory has no streams; pass NULL");
+  }
   // Whether that is still so.
   virtual Status check_is_live(Stream /*stream*/) const { return {}; }
   // Keeps `pin` until the result is dropped and the stream's work until then has stopped. Null if

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "pool/page_group.h"
+#include "pool/page_set.h"
 
 namespace kvsafe {
 

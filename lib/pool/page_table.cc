@@ -44,6 +44,24 @@ Owner PageTable::owner_of(uint64_t ordinal) const {
   return run == adopted.end() ? owner : run->owner;
 }
 
+bool PageTable::is_shared_from(uint64_t ordinal) const {
+  return residents && std::ranges::any_of(std::span(pages).subspan(ordinal), [&](PageIndex page) {
+           return (*residents)[page].holder_count > 1;
+         });
+}
+
+void PageTable::retag(Range ordinals, const Coverage& written) noexcept {
+  if (group->planes.empty()) return;
+  uint64_t reach = 0;
+  for (uint64_t ordinal = ordinals.begin; ordinal < ordinals.end; ++ordinal) {
+    const Range page = group->positions_of({ordinal, ordinal + 1});
+    if (reach < page.end) reach = written.reach(group->region(page));
+    set->change_tag(pages[ordinal]).written =
+        static_cast<uint32_t>(std::min(reach, page.end) - page.begin);
+    if (residents && reach > page.begin) residents->mark_clean(pages[ordinal]);
+  }
+}
+
 // What is expected comes from this request's own id, or the pages that its tokens matched, and the
 // entry's place. `pages` is not consulted, so a wrong table cannot vouch for itself.
 Status PageTable::check(std::span<const uint32_t> table, uint64_t readable,

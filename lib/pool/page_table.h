@@ -4,8 +4,10 @@
 #include <unordered_map>
 #include <vector>
 
+#include "pool/coverage.h"
 #include "pool/group.h"
-#include "pool/page_group.h"
+#include "pool/page_set.h"
+#include "pool/residents.h"
 
 namespace kvsafe {
 
@@ -17,7 +19,13 @@ using ComingWrites = std::unordered_map<uint32_t, uint32_t>;
 struct PageTable {
   Range held_ordinals() const { return {first_held, pages.size()}; }
   Range held_positions() const { return {first_held * group->page_tokens, position_count}; }
+  std::span<const PageIndex> held_pages() const { return std::span(pages).subspan(first_held); }
   Owner owner_of(uint64_t ordinal) const;
+  // Whether a host has given another lease one of its pages, from that entry on.
+  bool is_shared_from(uint64_t ordinal) const;
+
+  // Sets each of those pages' counts to the slots that are written in every plane and shard.
+  void retag(Range ordinals, const Coverage& written) noexcept;
 
   // Whether a kernel may use `table`, and read the first `readable` positions through it.
   Status check(std::span<const uint32_t> table, uint64_t readable,
@@ -28,7 +36,8 @@ struct PageTable {
 
   const Group* group;
   size_t number;  // Of the group.
-  PageGroup* set;
+  PageSet* set;
+  Residents* residents;  // Null unless the host picks the pages.
   Owner owner;
   std::vector<PageIndex> pages;
   uint64_t first_held = 0;  // Earlier entries stay only for the seals that still read them.

@@ -56,7 +56,7 @@ Status Picker::append(PageTable& table, std::span<const uint32_t> pages) {
   Lineage& lineage = *holding_->lineage_;
   lineage.reach(end_of_page(*table.group, first + pages.size() - 1));
   make_room_for(first + pages.size(), table.pages);
-  Residents& residents = holding_->residents_of(table);
+  Residents& residents = *table.residents;
   KVSAFE_TRY(residents.hold_free(pages.subspan(gap_count)));
 
   resize(table, first + pages.size());
@@ -86,7 +86,7 @@ void Picker::scrub(const PageTable& table, Range ordinals, Stream stream) {
   lock.lock();
   const Range zeroed = memory.health() ? group.ordinals_of(region.positions) : Range{};
   for (const PageIndex page : std::span(table.pages).subspan(zeroed.begin, zeroed.size())) {
-    holding_->residents_of(table).mark_clean(page);
+    table.residents->mark_clean(page);
   }
   pin->commit({});
 }
@@ -106,18 +106,18 @@ Status Picker::share(size_t group, std::span<const uint32_t> pages) {
     return ordinal >= table.pages.size() || table.pages[ordinal] != PageIndex{pages[ordinal]};
   };
 
-  Residents& residents = holding.residents_of(table);
+  Residents& residents = *table.residents;
   // A cached page has no tag. It gets an owner of its own, unlike any page that it replaces.
   const Owner reviver = holding.ledger_.new_owner();
   std::vector<OwnerRun> runs;
-  std::list<Holding::Retired> replaced{{group, {first, first}}};
-  Coverage written = holding.written_;
+  std::list<Uses::Retired> replaced{{&table, {first, first}}};
+  Coverage written = holding.writes_.written();
   for (uint64_t ordinal = first; ordinal < pages.size(); ++ordinal) {
     if (!is_new(ordinal)) continue;
     KVSAFE_TRY(check_can_share(table, ordinal, pages[ordinal]));
     const Region page = table.group->region(table.group->positions_of({ordinal, ordinal + 1}));
     if (ordinal < table.pages.size()) {
-      KVSAFE_TRY(holding.check_no_open_use(page));
+      KVSAFE_TRY(holding.uses_.check_none_is_open(page));
       replaced.front().pages.push_back(table.pages[ordinal]);
       replaced.front().ordinals.end = ordinal + 1;
     }
@@ -143,13 +143,13 @@ Status Picker::share(size_t group, std::span<const uint32_t> pages) {
                                            static_cast<uint32_t>(table.group->page_tokens)});
   }
   table.adopted = std::move(runs);
-  holding.written_ = std::move(written);
-  holding.retire(std::move(replaced));
+  holding.writes_.set_written(std::move(written));
+  holding.uses_.retire(std::move(replaced));
   return {};
 }
 
 Status Picker::check_can_share(const PageTable& table, uint64_t ordinal, uint32_t page) const {
-  const Residents& residents = holding_->residents_of(table);
+  const Residents& residents = *table.residents;
   KVSAFE_TRY(residents.check_is_usable(page));
   const Resident& resident = residents[PageIndex{page}];
   const auto refuse = [&](const char* why) {
@@ -194,23 +194,23 @@ Status Picker::trim(size_t group, Range kept) {
                 group);
   }
   const Region tail = table.group->region(table.group->positions_of({end, held.end}));
-  if (holding.written_.overlaps(tail)) {
+  if (holding.writes_.written().overlaps(tail)) {
     return fail(Code::kInvalidState, "some of {} are written; truncate the lease first",
                 describe(tail));
   }
-  KVSAFE_TRY(holding.check_no_open_use(tail));
-  if (holding.is_shared_from(table, end)) {
+  KVSAFE_TRY(holding.uses_.check_none_is_open(tail));
+  if (table.is_shared_from(end)) {
     return fail(Code::kInvalidState, "another lease waits for some of {}", describe(tail));
   }
 
-  std::list<Holding::Retired> lost;
+  std::list<Uses::Retired> lost;
   for (const Range ordinals : {Range{held.begin, first}, Range{end, held.end}}) {
     const auto pages = std::span(table.pages).subspan(ordinals.begin, ordinals.size());
-    lost.push_back({group, ordinals, {pages.begin(), pages.end()}});
+    lost.push_back({&table, ordinals, {pages.begin(), pages.end()}});
   }
   table.first_held = first;
   resize(table, end);
-  holding.retire(std::move(lost));
+  holding.uses_.retire(std::move(lost));
   return {};
 }
 

@@ -36,17 +36,20 @@ Result<std::shared_ptr<Pool>> Pool::create(Layout layout, Limits limits, std::st
   Ledger& ledger = pool->ledger_;
   ledger.sets.reserve(pool->layout_.set_count());  // Residents point into it.
   for (const Group& group : std::span(pool->layout_.groups()).first(pool->layout_.set_count())) {
-    KVSAFE_ASSIGN(PageGroup set,
-                  PageGroup::make(group.page_count, !picking, pool->memory_->mirrors_tags()));
+    KVSAFE_ASSIGN(PageSet set,
+                  PageSet::make(group.page_count, !picking, pool->memory_->mirrors_tags()));
     ledger.sets.push_back(std::move(set));
-    if (picking) ledger.residents.emplace_back(ledger.sets.back(), picking->reserved_pages);
+    ledger.counts.total += group.page_count - pool->reserved_pages();
+    if (picking) {
+      ledger.residents.emplace_back(ledger.sets.back(), picking->reserved_pages, ledger.counts);
+    }
   }
   return pool;
 }
 
 uint64_t Pool::size_bytes(const Layout& layout) {
   uint64_t total = layout.bytes_to_allocate();
-  for (const Group& group : layout.groups()) total += PageGroup::size_bytes(group.page_count);
+  for (const Group& group : layout.groups()) total += PageSet::size_bytes(group.page_count);
   return total;
 }
 
@@ -79,22 +82,11 @@ std::vector<uint32_t> Pool::find_free_pages(size_t group, uint64_t count) const 
 
 PageCounts Pool::counts() const {
   const std::lock_guard lock(ledger_.mutex);
-  PageCounts counts{.quarantined = ledger_.pages_quarantined,
-                    .allocated_total = ledger_.pages_allocated_total};
-  for (size_t set = 0; set < ledger_.sets.size(); ++set) {
-    const uint64_t total = ledger_.sets[set].tags().size();
-    const uint64_t idle = ledger_.idle_pages.size();
-    const PageCounts own = picking_
-                               ? ledger_.residents[set].counts()
-                               : PageCounts{.total = total,
-                                            .in_use = total - ledger_.sets[set].free_count() - idle,
-                                            .cached = idle};
-    counts.total += own.total;
-    counts.in_use += own.in_use;
-    counts.quarantined += own.quarantined;
-    counts.allocated_total += own.allocated_total;
-    counts.cached += own.cached;
-  }
+  PageCounts counts = ledger_.counts;
+  if (picking_) return counts;
+  counts.cached = ledger_.idle_pages.size() * ledger_.sets.size();
+  counts.in_use = counts.total - counts.cached;
+  for (const PageSet& set : ledger_.sets) counts.in_use -= set.free_count();
   return counts;
 }
 

@@ -3,7 +3,6 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <span>
 #include <string>
 
 #include "base/mapping.h"
@@ -13,6 +12,7 @@
 #include "pool/ledger.h"
 #include "pool/memory.h"
 #include "pool/offload_tier.h"
+#include "pool/shared_page.h"
 #include "request/admission.h"
 
 namespace kvsafe {

@@ -113,14 +113,14 @@ void PrefixCache::put(Entry& entry, const std::shared_ptr<SharedPage>& page) {
   entry.page = page;
   page->set_cached(true);
   totals_.stored += is_new ? 1 : 0;
-  if (is_new) announce(Notice::Kind::kBlockStored, entry);
+  if (is_new) announce(Notice::Kind::kPageStored, entry);
 }
 
 void PrefixCache::clear(Entry& entry) {
   if (!entry.has_page()) return;
   if (entry.page) std::exchange(entry.page, nullptr)->set_cached(false);
   forget_copy(entry);
-  announce(Notice::Kind::kBlockRemoved, entry);
+  announce(Notice::Kind::kPageRemoved, entry);
 }
 
 void PrefixCache::drop(Entry& entry) {

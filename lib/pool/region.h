@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <string>
-#include <vector>
 
 namespace kvsafe {
 
@@ -48,44 +47,7 @@ inline constexpr Region kAnyRegion{{0, kMaxPlanes}, {0, UINT64_MAX}, {0, kMaxSha
 
 std::string describe(const Region& region);
 
-// So that growing to `count`, or by one, cannot fail.
-template <typename T>
-void make_room_for(size_t count, std::vector<T>& items) {
-  if (items.capacity() < count) items.reserve(std::max(count, 2 * items.capacity()));
-}
-
-template <typename T>
-void make_room_for_one(std::vector<T>& items) {
-  make_room_for(items.size() + 1, items);
-}
-
-// A set of (shard, plane, position) triples. The usual case, which is one region, takes constant
-// time and allocates nothing.
-class Coverage {
- public:
-  // Adds all of it or, if it throws, none.
-  void add(const Region& region);
-  // Removes `position` and all after it.
-  void cut(uint64_t position) noexcept;
-
-  bool covers(const Region& region) const { return reach(region) >= region.positions.end; }
-  bool overlaps(const Region& region) const;
-
-  // The first position, from the region's first on, that one of its planes and shards lacks.
-  uint64_t reach(const Region& region) const;
-
- private:
-  // Neighbours that hold the same positions. A row is one plane of one shard.
-  struct Band {
-    Range rows;
-    std::vector<Range> positions;  // Sorted, and neither overlapping nor touching.
-  };
-
-  void add_to_bands(const Region& region);
-  void split_at(uint64_t row);
-
-  Region only_;  // The whole set, while there are no bands.
-  std::vector<Band> bands_;
-};
+// Whether `part` lies within `whole`, starts a block, and ends with a block or with `whole`.
+bool is_whole_blocks(uint64_t block_tokens, const Region& part, const Region& whole);
 
 }  // namespace kvsafe

@@ -41,7 +41,7 @@ class Reservation {
 
  private:
   std::shared_ptr<Holding> holding_;
-  Holding::UseId use_{};
+  Uses::Id use_{};
   Region region_;
 };
 

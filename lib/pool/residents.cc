@@ -2,12 +2,6 @@
 
 namespace kvsafe {
 
-PageCounts Residents::counts() const {
-  PageCounts counts = counts_;
-  counts.total = residents_.size() - reserved_count_;
-  return counts;
-}
-
 std::vector<uint32_t> Residents::find_free(uint64_t count) const {
   std::vector<uint32_t> found;
   for (uint64_t page = residents_.size(); page-- > reserved_count_ && found.size() < count;) {

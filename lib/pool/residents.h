@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "pool/lineage.h"
-#include "pool/page_group.h"
+#include "pool/page_set.h"
 
 namespace kvsafe {
 
@@ -24,11 +24,13 @@ struct Resident {
 // One set of pages whose host picks them: it stands in for their free list. Not thread-safe.
 class Residents {
  public:
-  Residents(PageGroup& tags, uint64_t reserved_count)
-      : tags_(&tags), residents_(tags.tags().size()), reserved_count_(reserved_count) {}
+  Residents(PageSet& tags, uint64_t reserved_count, PageCounts& counts)
+      : tags_(&tags),
+        residents_(tags.tags().size()),
+        reserved_count_(reserved_count),
+        counts_(counts) {}
 
   const Resident& operator[](PageIndex page) const { return residents_[static_cast<size_t>(page)]; }
-  PageCounts counts() const;
   // The highest, or all of them if there are fewer.
   std::vector<uint32_t> find_free(uint64_t count) const;
 
@@ -52,10 +54,10 @@ class Residents {
  private:
   Resident& at(PageIndex page) { return residents_[static_cast<size_t>(page)]; }
 
-  PageGroup* tags_;
+  PageSet* tags_;
   std::vector<Resident> residents_;
   uint64_t reserved_count_;
-  PageCounts counts_;
+  PageCounts& counts_;  // The whole pool's.
 };
 
 }  // namespace kvsafe

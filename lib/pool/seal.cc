@@ -6,22 +6,6 @@
 
 namespace kvsafe {
 
-Status check_starts_block(const Layout& layout, const Region& region) {
-  KVSAFE_TRY(layout.check_held(region));
-  const Group& group = layout.group_of(region);
-  if (region.positions.begin % group.block_tokens == 0) return {};
-  if (group.is_state) {
-    return fail(Code::kInvalidArgument, "{} are of a state, which starts at position 0",
-                describe(region));
-  }
-  return fail(Code::kInvalidArgument, "{} do not start a block of {} tokens", describe(region),
-              group.block_tokens);
-}
-
-bool is_whole_blocks(const Layout& layout, const Region& part, const Region& whole) {
-  return is_whole_blocks(layout.group_of(whole).block_tokens, part, whole);
-}
-
 Status Seal::create(const Lease& lease, const Region& region, Stream stream,
                     Completion<std::shared_ptr<const Seal>> done) {
   return create(lease.holding_, region, stream, std::move(done));

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "pool/label.h"
-#include "pool/ledger.h"
 #include "pool/memory.h"
+#include "pool/page_set.h"
 
 namespace kvsafe {
 

@@ -76,7 +76,7 @@ class StepPin::Checker {
 
  private:
   std::span<const uint32_t> table_of(size_t row, size_t group) const {
-    return tables_[group].pages.subspan(row * tables_[group].row_stride,
+    return tables_[group].pages.subspan(row * tables_[group].row_entries,
                                         rows_[row].pages_in(groups_[group]));
   }
 
@@ -120,10 +120,10 @@ class StepPin::Checker {
   Status check_has_room(size_t row, size_t group) const {
     const uint64_t end = rows_[row].positions.end;
     const uint64_t count = rows_[row].pages_in(groups_[group]);
-    if (count <= tables_[group].row_stride && count >= groups_[group].pages_for(end)) return {};
+    if (count <= tables_[group].row_entries && count >= groups_[group].pages_for(end)) return {};
     return fail(Code::kInvalidArgument,
                 "{} positions are given {} entries of group {}'s table, which has room for {}", end,
-                count, group, tables_[group].row_stride);
+                count, group, tables_[group].row_entries);
   }
 
   Status check_request(size_t row, size_t group) {

@@ -21,7 +21,7 @@ struct StepRow {
 // What a step's kernels are given for one group.
 struct StepTables {
   std::span<const uint32_t> pages;
-  uint64_t row_stride;
+  uint64_t row_entries;
   std::span<const int64_t> slots;  // Empty if the kernels take them from the tables.
 };
 

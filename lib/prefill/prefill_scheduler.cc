@@ -134,8 +134,9 @@ void PrefillScheduler::on_granted(RequestId id, Lease& lease, uint64_t cached_co
   if (is_probe(lease.prompt())) {
     environment_.loop.post([this, id] { advance_probe(id); });
   } else {
-    if (!tokens.empty())
+    if (!tokens.empty()) {
       batcher_.compute(id, lease, cached_count, tokens, Batcher::Want::kKvToSend);
+    }
     send_ready(request);
   }
   // Cached pages go with the digests that they were stored with, so damage since then shows.

@@ -9,7 +9,7 @@
 
 namespace kvsafe {
 
-using TraceId = std::array<uint8_t, KVSAFE_TRACE_SIZE>;
+using TraceId = std::array<uint8_t, KVSAFE_TRACE_ID_SIZE>;
 
 enum class Phase : uint32_t {
   kAdmission = KVSAFE_PHASE_ADMISSION,

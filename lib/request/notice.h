@@ -10,13 +10,13 @@ namespace kvsafe {
 // Something that a node tells its host about itself.
 struct Notice {
   enum class Kind : uint32_t {
-    kBlockStored = KVSAFE_EVENT_BLOCK_STORED,
-    kBlockRemoved = KVSAFE_EVENT_BLOCK_REMOVED,
+    kPageStored = KVSAFE_EVENT_PAGE_STORED,
+    kPageRemoved = KVSAFE_EVENT_PAGE_REMOVED,
     kAudit = KVSAFE_EVENT_AUDIT,
   };
 
   Kind kind;
-  uint64_t block_hash = 0;
+  uint64_t page_hash = 0;
   uint64_t parent_hash = 0;
   Code reason = Code::kOk;
   std::string message;

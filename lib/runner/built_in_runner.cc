@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/invariant.h"
-#include "runner/runner.h"
 
 namespace kvsafe {
 namespace {
@@ -32,7 +31,7 @@ Status check(const Checkpoint& checkpoint, const RunnerOptions& options) {
                 name_of(options.kv_dtype));
   }
   if (options.activation_dtype != Dtype::kF32 && options.activation_dtype != Dtype::kBf16) {
-    return fail(Code::kInvalidArgument, "activation_dtype is {}; use f32 or bf16",
+    return fail(Code::kUnsupported, "activation_dtype is {}; use f32 or bf16",
                 name_of(options.activation_dtype));
   }
   if (options.page_tokens == 0) {
@@ -47,15 +46,6 @@ Status check(const Checkpoint& checkpoint, const RunnerOptions& options) {
                 name_of(dtype));
   }
   return {};
-}
-
-template <typename Body>
-Status guarded(const Body& body) noexcept {
-  try {
-    return body();
-  } catch (...) {
-    return fail(current_exception_error());
-  }
 }
 
 kvsafe_code attach(void* context, const kvsafe_runner_setup* setup, kvsafe_error* error) noexcept {
@@ -76,7 +66,7 @@ void submit(void* context, const kvsafe_step* step) noexcept {
   Loaded& runner = *static_cast<Loaded*>(context);
   Status result = guarded([&] {
     invariant(runner.is_attached, "a step came before the runner was attached");
-    return runner.backend->run(*step);
+    return runner.backend->run(static_cast<const RunnerStep&>(*step));
   });
   // If this fails, nobody is waiting for the step, so there is nobody to tell.
   guarded([&] { return complete_step(step->id, std::move(result)); });

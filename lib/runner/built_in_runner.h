@@ -4,14 +4,15 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "base/dtype.h"
 #include "base/function.h"
 #include "base/result.h"
-#include "base/sized_struct.h"
 #include "kvsafe.h"
 #include "model/checkpoint.h"
+#include "runner/runner.h"
 
 namespace kvsafe {
 
@@ -57,7 +58,7 @@ class Backend {
                       const RunnerOptions& options, const Function<void(uint64_t)>& progress) = 0;
   virtual Status attach(const ModelDescription& model, const kvsafe_runner_setup& setup) = 0;
   // However it ends, its kernels have stopped by then.
-  virtual Status run(const kvsafe_step& step) = 0;
+  virtual Status run(const RunnerStep& step) = 0;
 };
 
 // The table owns all that it points to, and needs the checkpoint no longer; call its `release`

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/sized_struct.h"
 #include "base/types.h"
 #include "runner/built_in_runner.h"
 

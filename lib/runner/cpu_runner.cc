@@ -33,7 +33,7 @@ class CpuBackend final : public Backend {
     return {};
   }
 
-  Status run(const kvsafe_step& step) override {
+  Status run(const RunnerStep& step) override {
     forward_->run(step);
     return {};
   }

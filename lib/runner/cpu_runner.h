@@ -1,5 +1,6 @@
 #pragma once
 
+#include "model/config.h"
 #include "runner/built_in_runner.h"
 
 namespace kvsafe {

@@ -6,6 +6,7 @@
 #include "base/invariant.h"
 #include "base/types.h"
 #include "kernels/cpu/kernels.h"
+#include "runner/runner.h"
 
 namespace kvsafe {
 namespace {
@@ -116,12 +117,10 @@ class Loader {
   }
 
   Status read(const Weight& weight, uint64_t first_row, uint64_t row_count, Bytes& buffer) const {
-    try {
+    return guarded([&] {
       buffer.resize(row_count * row_bytes(weight));
       return checkpoint_.read(weight, first_row, row_count, buffer);
-    } catch (...) {
-      return fail(current_exception_error());
-    }
+    });
   }
 
   uint64_t row_bytes(const Weight& weight) const {

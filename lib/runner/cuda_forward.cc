@@ -1,10 +1,8 @@
 #include "runner/cuda_forward.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/sized_struct.h"
-#include "runner/runner.h"
 
 namespace kvsafe {
 namespace {
@@ -69,7 +67,7 @@ Status CudaForward::allocate() {
 }
 
 // Nothing throws once the upload is on the stream.
-Status CudaForward::run(const kvsafe_step& step) {
+Status CudaForward::run(const RunnerStep& step) {
   plan_.plan(step, model_, setup_);
   row_count_ = static_cast<uint32_t>(plan_.rows.size());
   KVSAFE_ASSIGN(const Uploaded uploaded, upload());
@@ -94,7 +92,7 @@ Status CudaForward::run(const kvsafe_step& step) {
   }
   for (const kvsafe_sequence* sequence : plan_.scored) {
     const auto [token, logit, peak, total_weight] = *drawn++;
-    static_cast<SequenceInternals*>(sequence->internal)->drawn = {token, logit, peak, total_weight};
+    step.internals[sequence - step.sequences]->drawn = {token, logit, peak, total_weight};
   }
   return {};
 }

@@ -19,7 +19,7 @@ class CudaForward {
   Status allocate();
 
   // Blocks until the device has stopped.
-  Status run(const kvsafe_step& step);
+  Status run(const RunnerStep& step);
 
  private:
   // Each array has one width for good, so that its padding stays zero.

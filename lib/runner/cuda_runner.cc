@@ -32,7 +32,7 @@ class CudaBackend final : public Backend {
         .allocate();
   }
 
-  Status run(const kvsafe_step& step) override { return forward_->run(step); }
+  Status run(const RunnerStep& step) override { return forward_->run(step); }
 
  private:
   const gpu::DeviceMemory& memory_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gpu/device_memory.h"
+#include "model/config.h"
 #include "runner/built_in_runner.h"
 
 namespace kvsafe {

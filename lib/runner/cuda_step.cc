@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "base/invariant.h"
+#include "base/sized_struct.h"
 #include "runner/built_in_runner.h"
-#include "runner/runner.h"
 
 namespace kvsafe {
 namespace {
@@ -27,7 +27,7 @@ uint64_t CudaStep::max_task_count(const ModelDescription& model, uint64_t max_st
                   tile_count + kWarpsToFillAGpu / model.kv_head_count);
 }
 
-void CudaStep::plan(const kvsafe_step& step, const ModelDescription& model,
+void CudaStep::plan(const RunnerStep& step, const ModelDescription& model,
                     const kvsafe_runner_setup& setup) {
   const auto clear = [](auto&... arrays) { (arrays.clear(), ...); };
   clear(rows, sequences, entries, claims, runs, tiles, tasks, scored_rows, draws, scored);
@@ -35,7 +35,7 @@ void CudaStep::plan(const kvsafe_step& step, const ModelDescription& model,
     const kvsafe_sequence& sequence = element_at(step.sequences, step.sequence_stride, index);
     check_sequence(sequence, model, setup.context_tokens, setup.layout->page_tokens,
                    setup.max_step_tokens - rows.size());
-    add(sequence, setup.layout->page_tokens);
+    add(sequence, *step.internals[index], setup.layout->page_tokens);
   }
   verdicts.assign(sequences.size(), cuda::Verdict::kUnchecked);
   drawn.assign(draws.size(), {.peak = NAN});
@@ -43,8 +43,9 @@ void CudaStep::plan(const kvsafe_step& step, const ModelDescription& model,
                  max_task_count(model, setup.max_step_tokens));
 }
 
-void CudaStep::add(const kvsafe_sequence& sequence, uint64_t page_tokens) {
-  const auto& [owners, draw, unused] = *static_cast<const SequenceInternals*>(sequence.internal);
+void CudaStep::add(const kvsafe_sequence& sequence, const SequenceInternals& internals,
+                   uint64_t page_tokens) {
+  const std::vector<OwnerRun>& owners = internals.owners;
   invariant(!owners.empty() && sequence.token_count > 0,
             "a sequence has tokens, and says whose pages it expects");
   const uint32_t index = narrow(sequences.size());
@@ -58,9 +59,9 @@ void CudaStep::add(const kvsafe_sequence& sequence, uint64_t page_tokens) {
   for (uint32_t i = 0; i < sequence.token_count; ++i) {
     rows.push_back({sequence.tokens[i], first + i, index});
   }
-  if (!draw) return;
+  if (!internals.draw) return;
   scored_rows.push_back(narrow(rows.size() - 1));
-  draws.push_back({draw->fraction, draw->temperature});
+  draws.push_back({internals.draw->fraction, internals.draw->temperature});
   scored.push_back(&sequence);
 }
 

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "kernels/cuda/kernels.h"
-#include "kvsafe.h"
 #include "model/description.h"
+#include "runner/runner.h"
 
 namespace kvsafe {
 
@@ -13,8 +13,7 @@ struct CudaStep {
   // The most attention tasks of a step.
   static uint64_t max_task_count(const ModelDescription& model, uint64_t max_step_tokens);
 
-  // Each of the step's sequences has its internals.
-  void plan(const kvsafe_step& step, const ModelDescription& model,
+  void plan(const RunnerStep& step, const ModelDescription& model,
             const kvsafe_runner_setup& setup);
 
   std::vector<cuda::Row> rows;
@@ -33,7 +32,8 @@ struct CudaStep {
   std::vector<const kvsafe_sequence*> scored;
 
  private:
-  void add(const kvsafe_sequence& sequence, uint64_t page_tokens);
+  void add(const kvsafe_sequence& sequence, const SequenceInternals& internals,
+           uint64_t page_tokens);
   void plan_attention(uint32_t group_size, uint64_t spare_task_count);
 };
 

@@ -46,8 +46,9 @@ Result<CudaWeights> CudaWeights::load(const Checkpoint& checkpoint, const ModelD
                                       const Function<void(uint64_t)>& progress) {
   const std::vector<const Weight*> all = weights_of(model);
   uint64_t total_bytes = 0;
-  for (const Weight* weight : all)
+  for (const Weight* weight : all) {
     total_bytes += padded_bytes(*weight, checkpoint.dtype_of(*weight));
+  }
   CudaWeights loaded;
   KVSAFE_ASSIGN(loaded.memory_,
                 gpu.allocate(gpu::Place::kDevice, total_bytes, "the model's weights"));

@@ -43,7 +43,7 @@ Status HostedRunner::start(const kvsafe_runner_setup& setup, Pool* pool) {
               std::string_view(error.message, strnlen(error.message, sizeof error.message)));
 }
 
-void HostedRunner::submit(const kvsafe_step& step, Completion<> done) {
+void HostedRunner::submit(const RunnerStep& step, Completion<> done) {
   auto pending = std::make_shared<PendingStep>(PendingStep{step, std::move(done)});
   {
     const std::lock_guard lock(mutex_);
@@ -61,20 +61,13 @@ void HostedRunner::run() {
     if (stopping_) return;
     const auto pending = std::move(next_);
     lock.unlock();
-    if (Status ready = prepare_memory(); ready) {
+    Status ready = guarded([&] { return pool_ ? pool_->memory().prepare_step(*pool_) : Status(); });
+    if (ready) {
       table_.submit(table_.context, &pending->step);
     } else {
       std::ignore = complete_step(pending->step.id, std::move(ready));
     }
     lock.lock();
-  }
-}
-
-Status HostedRunner::prepare_memory() noexcept {
-  try {
-    return pool_ ? pool_->memory().prepare_step(*pool_) : Status();
-  } catch (...) {
-    return fail(current_exception_error());
   }
 }
 

@@ -13,7 +13,7 @@ class Pool;
 
 // A step that a table has been given, known to it by the step's id.
 struct PendingStep {
-  kvsafe_step step;
+  RunnerStep step;
   Completion<> done;
 };
 
@@ -31,13 +31,12 @@ class HostedRunner final : public Runner {
   // Attaches the table and starts the thread. `setup` and `pool` outlive this runner.
   Status start(const kvsafe_runner_setup& setup, Pool* pool = nullptr);
 
-  void submit(const kvsafe_step& step, Completion<> done) override;
+  void submit(const RunnerStep& step, Completion<> done) override;
 
   std::thread::id thread_id() const { return thread_.get_id(); }
 
  private:
   void run();
-  Status prepare_memory() noexcept;
 
   kvsafe_runner table_;
   Pool* pool_ = nullptr;

@@ -81,11 +81,11 @@ struct Batcher::Step {
     seen.first_position = sequence->position;
     seen.page_tables = sequence->table_pointers.data();
     seen.page_count = sequence->tables.front().size();
-    seen.internal = &sequence->internals;
+    internals.push_back(&sequence->internals);
   }
 
   // Points the sequences at the buffers, which have now stopped growing.
-  kvsafe_step describe(uint64_t vocab_size) {
+  RunnerStep describe(uint64_t vocab_size) {
     // A runner that fails to write its logits must not leave another request's to be sampled.
     logits.assign(logits_count * vocab_size, std::numeric_limits<float>::quiet_NaN());
     verdicts.assign(entries.size(), KVSAFE_OK);
@@ -99,17 +99,19 @@ struct Batcher::Step {
         sequence.logits = std::exchange(next_logits, next_logits + vocab_size);
       }
     }
-    return {.struct_size = sizeof(kvsafe_step),
-            .sequences = sequences.data(),
-            .sequence_count = sequences.size(),
-            .sequence_stride = sizeof(kvsafe_sequence),
-            .verdicts = verdicts.data()};
+    return {{.struct_size = sizeof(kvsafe_step),
+             .sequences = sequences.data(),
+             .sequence_count = sequences.size(),
+             .sequence_stride = sizeof(kvsafe_sequence),
+             .verdicts = verdicts.data()},
+            internals};
   }
 
   void clear() {
     entries.clear();
     tokens.clear();
     sequences.clear();
+    internals.clear();
     logits_count = 0;
   }
 
@@ -118,6 +120,7 @@ struct Batcher::Step {
   uint64_t logits_count = 0;
   std::vector<float> logits;
   std::vector<kvsafe_sequence> sequences;
+  std::vector<SequenceInternals*> internals;
   std::vector<kvsafe_code> verdicts;
   Status result;
 };
@@ -191,7 +194,7 @@ void Batcher::start_step() {
   }
   step_began_ = loop_.now();
   if (!watchdog_) watch_step();
-  const kvsafe_step description = step->describe(settings_.vocab_size);
+  const RunnerStep description = step->describe(settings_.vocab_size);
   runner_.submit(description,
                  loop_.completion([this, step = std::move(step)](Status result) mutable {
                    finish_step(std::move(step), std::move(result));

@@ -30,10 +30,11 @@ Health Scheduler::check_health() {
   if (Status device = pool_.memory().health(); !device) return {false, std::move(device)};
   const PageCounts pages = pool_.counts();
   const Instant now = environment_.loop.now();
-  if (pages.quarantined <= pages.total / 2)
+  if (pages.quarantined <= pages.total / 2) {
     quarantined_since_.reset();
-  else if (!quarantined_since_)
+  } else if (!quarantined_since_) {
     quarantined_since_ = now;
+  }
   if (now - quarantined_since_.value_or(now) < settings_.step_timeout) return {true, check_ready()};
   return {false, fail(Code::kDeadline,
                       "{} of {} pages have been in quarantine for {} ms; restart the node",
@@ -97,8 +98,9 @@ void Scheduler::close_account(Report& report, Code reason) const {
   std::string times;
   for (uint32_t index = 0; index < kPhaseCount; ++index) {
     const std::chrono::duration<double, std::milli> time = account.phases[index];
-    if (time.count() > 0)
+    if (time.count() > 0) {
       times += fmt::format(", {} {:.3f} ms", name_of(Phase{index}), time.count());
+    }
   }
   environment_.log.info("{} ended with {}: {} of {} prompt tokens cached{}", account.name(),
                         name_of(reason), account.cached_tokens, account.prompt_tokens, times);

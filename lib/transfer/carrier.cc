@@ -8,10 +8,9 @@ Fetch::Fetch(ReadId id, Lane lane, Bytes place, std::shared_ptr<Landing> into, C
     : id_(id),
       lane_(lane),
       place_(std::move(place)),
+      size_bytes_(total_size(into->runs())),
       into_(std::move(into)),
-      done_(std::move(done)) {
-  for (const auto run : into_->runs()) size_bytes_ += run.size();
-}
+      done_(std::move(done)) {}
 
 Fetch::Fetch(ReadId id, Lane lane, Bytes place, uint64_t size_bytes, Completion<> done)
     : id_(id),

@@ -4,7 +4,8 @@
 
 #include <flatbuffers/flatbuffers.h>
 
-#include <string>
+#include <cstring>
+#include <vector>
 
 #include "base/result.h"
 #include "base/types.h"

@@ -66,8 +66,9 @@ Status Identity::check_compatible(const Identity& theirs) const {
 bool Identity::may_use(std::string_view transport, const Identity& theirs) const {
   const Transport* ours = find_transport(*this, transport);
   if (!ours || !find_transport(theirs, transport)) return false;
-  if (ours->reach == Carrier::Reach::kAnywhere || (!host.empty() && host == theirs.host))
+  if (ours->reach == Carrier::Reach::kAnywhere || (!host.empty() && host == theirs.host)) {
     return true;
+  }
   return ours->reach == Carrier::Reach::kTrustedFabric && trusted_fabric && theirs.trusted_fabric;
 }
 

@@ -116,13 +116,11 @@ Status Inlets::on_linked(PeerId peer, const message::Linked& linked) {
     return unexpected_message();
   }
   link->path.order = linked.order;
-  link->inlet->connect(linked.answer, environment_.loop.completion(
-                                          [this, peer, id = linked.link](const Status& connected) {
-                                            if (!connected)
-                                              return on_failed(peer, id, connected.error());
-                                            if (Link* opened = find(peer, id))
-                                              on_ready(peer, *opened);
-                                          }));
+  const auto on_connected = [this, peer, id = linked.link](const Status& connected) {
+    if (!connected) return on_failed(peer, id, connected.error());
+    if (Link* opened = find(peer, id)) on_ready(peer, *opened);
+  };
+  link->inlet->connect(linked.answer, environment_.loop.completion(on_connected));
   return {};
 }
 

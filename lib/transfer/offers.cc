@@ -1,7 +1,5 @@
 #include "transfer/offers.h"
 
-#include <algorithm>
-
 #include "pool/pool.h"
 
 namespace kvsafe {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "pool/coverage.h"
 #include "pool/seal.h"
 #include "transfer/peers.h"
 

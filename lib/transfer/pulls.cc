@@ -1,6 +1,5 @@
 #include "transfer/pulls.h"
 
-#include "pool/seal.h"
 #include "transfer/offers.h"
 
 namespace kvsafe {
@@ -20,34 +19,23 @@ Pulls::Pulls(const Environment& environment, Peers& peers, Receiver& receiver, c
   peers_.serve(Channel::kPulls, *this);
 }
 
-void Pulls::open(PeerId source, const Ticket& ticket, WritePin into, Progress progress,
-                 Completion<> done) {
-  const Region region = into.region();
-  Arrival::Part whole(std::make_shared<Arrival>(std::move(into)), region);
-  open({ticket, source, std::move(whole), true, std::move(progress), std::move(done)});
-}
-
 void Pulls::open(PeerId source, const Ticket& ticket, Arrival::Part into, Progress progress,
                  Completion<> done) {
-  open({ticket, source, std::move(into), false, std::move(progress), std::move(done)});
-}
-
-void Pulls::open(Pull pull) {
-  const Ticket ticket = pull.ticket;
   Status allowed = closed_ ? fail(*closed_) : Status();
   if (pulls_.contains(ticket)) {
     allowed = fail(Code::kTicket, "the ticket is already being pulled; make a new one");
   } else if (pulls_.size() >= kMaxTransfers) {
     allowed = fail(Code::kOverloaded, "the limit of {} pulls is reached", kMaxTransfers);
   }
-  if (allowed) allowed = pull.into.begin();
+  if (allowed) allowed = into.begin();
   if (!allowed) {
-    pull.into.end(allowed);
-    refuse(pull.source, ticket, allowed.error());
-    return pull.done(std::move(allowed));
+    into.end(allowed);
+    refuse(source, ticket, allowed.error());
+    return done(std::move(allowed));
   }
-  tell(pull.source, message::Pull{ticket, pull.into.arrival()->binding(), pull.into.region()});
-  pulls_.emplace(ticket, std::make_shared<Pull>(std::move(pull)));
+  tell(source, message::Pull{ticket, into.arrival()->binding(), into.region()});
+  pulls_.emplace(ticket, std::make_shared<Pull>(Pull{ticket, source, std::move(into),
+                                                     std::move(progress), std::move(done)}));
 }
 
 void Pulls::abort(const Ticket& ticket, const Error& why) {
@@ -195,8 +183,7 @@ void Pulls::watch_source(Pull& pull) {
 
 void Pulls::finish_if_complete(Pull& pull) {
   if (!pull.offered_all || !pull.unread.empty() || pull.pieces_in_flight > 0) return;
-  const std::shared_ptr<Arrival>& arrival = pull.into.arrival();
-  Status result = pull.commits ? arrival->commit() : arrival->check_verified(pull.into.region());
+  Status result = pull.into.conclude();
   tell(pull.source, message::End{pull.ticket, result});
   end(pull.ticket, std::move(result));
 }

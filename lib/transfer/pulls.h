@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "pool/arrival.h"
+#include "pool/coverage.h"
 #include "request/report.h"
 #include "transfer/peers.h"
 #include "transfer/pieces.h"
@@ -21,10 +22,7 @@ class Pulls final : private Peers::Service {
 
   Pulls(const Environment& environment, Peers& peers, Receiver& receiver, const Layout& layout);
 
-  // `done` hears that all the slots are verified and readable, or why none of them is.
-  void open(PeerId source, const Ticket& ticket, WritePin into, Progress progress,
-            Completion<> done);
-  // The same for one part of an arrival, which somebody else commits.
+  // `done` hears that the part has been verified and concluded, or why not.
   void open(PeerId source, const Ticket& ticket, Arrival::Part into, Progress progress,
             Completion<> done);
 
@@ -47,7 +45,6 @@ class Pulls final : private Peers::Service {
     Ticket ticket;
     PeerId source;
     Arrival::Part into;
-    bool commits;
     Progress progress;
     Completion<> done;
     Coverage offered;
@@ -72,7 +69,6 @@ class Pulls final : private Peers::Service {
     uint64_t& bytes_in(Lane lane) { return lane == Lane::kBulk ? bulk_bytes : express_bytes; }
   };
 
-  void open(Pull pull);
   Status on_frame(PeerId peer, Frame frame) override;
   void on_peer_down(PeerId peer, const Error& why) override;
   void on_offered(PeerId peer, const message::Offered& offered);

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <memory>
-#include <optional>
 
 #include "transfer/carrier.h"
 #include "transfer/offers.h"

@@ -53,6 +53,7 @@ TEST_F(BadInput, FailedSubmitPostsNoEventAndHarmsNoOtherRequest) {
   const std::map<std::string, kvsafe_request_options> mistakes = {
       {"given as 0 bytes", {}},
       {"given as 8 bytes", {.struct_size = 8}},
+      {"a multiple of 8", {.struct_size = kSize + 1}},
       {"given as 99999 bytes", {.struct_size = 99999}},
       {"temperature is -1", {.struct_size = kSize, .temperature = -1}},
       {"temperature is nan", {.struct_size = kSize, .temperature = NAN}},
@@ -67,7 +68,7 @@ TEST_F(BadInput, FailedSubmitPostsNoEventAndHarmsNoOtherRequest) {
       {"frequency_penalty is 3", {.struct_size = kSize, .frequency_penalty = 3}},
       {"presence_penalty is nan", {.struct_size = kSize, .presence_penalty = NAN}},
       {"top_logprobs is 21", {.struct_size = kSize, .top_logprobs = 21}},
-      {"reserved is 1", {.struct_size = kSize, .reserved = 1}},
+      {"timeout_ms is 4294967296", {.struct_size = kSize, .timeout_ms = uint64_t{1} << 32}},
       {"ignore_eos is 2", {.struct_size = kSize, .ignore_eos = 2}},
       {"keep_logits is 1025", {.struct_size = kSize, .keep_logits = 1025}}};
   for (const auto& [words, options] : mistakes) {
@@ -125,11 +126,13 @@ TEST_F(BadInput, ShortOutputStructsAreNeverWritten) {
 TEST_F(BadInput, EachMistakeInANodesConfigurationIsNamed) {
   using Change = std::function<void(kvsafe_node_config&, kvsafe_runner&, kvsafe_network_config&)>;
   const std::map<std::string, Change> mistakes = {
-      {"role 2", [](auto& node, auto&, auto&) { node.role = 2; }},
       {"exactly one", [](auto& node, auto&, auto&) { node.model_path = "/"; }},
       {"built-in runner only", [](auto& node, auto&, auto&) { node.threads = 2; }},
       {"activation_dtype", [](auto& node, auto&, auto&) { node.activation_dtype = 1; }},
-      {"reserved is 1", [](auto& node, auto&, auto&) { node.reserved = 1; }},
+      {"progress_queue", [&](auto& node, auto&, auto&) { node.progress_queue = queue; }},
+      {"step_timeout_ms", [](auto& node, auto&, auto&) { node.step_timeout_ms = UINT64_MAX; }},
+      {"transfer_timeout_ms",
+       [](auto&, auto&, auto& network) { network.transfer_timeout_ms = UINT64_MAX; }},
       {"exceeds the model's 256", [](auto& node, auto&, auto&) { node.context_tokens = 257; }},
       {"max_running is 4097", [](auto& node, auto&, auto&) { node.max_running = 4097; }},
       {"pages", [](auto& node, auto&, auto&) { node.pool_tokens = UINT64_MAX; }},
@@ -169,6 +172,13 @@ TEST_F(BadInput, TruncatedCheckpointAndAbsentFeaturesAreNamed) {
   config.device = "tpu:0";
   EXPECT_TRUE(failed(create(config), KVSAFE_E_UNSUPPORTED, {"tpu:0"}));
   config.device = "cpu";
+  for (const auto& [field, name] : {std::pair(&config.role, "role"),
+                                    {&config.kv_dtype, "kv_dtype"},
+                                    {&config.activation_dtype, "activation_dtype"}}) {
+    *field = 99;
+    EXPECT_TRUE(failed(create(config), KVSAFE_E_UNSUPPORTED, {name, "99"}));
+    *field = 0;
+  }
   dialling.transport = "pigeon";
   config.network = &dialling;
   EXPECT_TRUE(failed(create(config), KVSAFE_E_UNSUPPORTED, {"pigeon"}));
@@ -191,7 +201,7 @@ TEST_F(BadInput, LongMessageIsCutBetweenCharacters) {
   std::string path = "/";
   while (path.size() < 2000) path += "日";
   kvsafe_tokenizer tokenizer{};
-  EXPECT_NE(kvsafe_tokenizer_open(path.c_str(), &tokenizer, &error), KVSAFE_OK);
+  EXPECT_NE(kvsafe_tokenizer_create(path.c_str(), &tokenizer, &error), KVSAFE_OK);
   const std::string_view message = error.message;
   EXPECT_GE(message.size(), KVSAFE_MESSAGE_SIZE - 3U);
   EXPECT_TRUE(message.ends_with("日")) << message;
@@ -199,8 +209,9 @@ TEST_F(BadInput, LongMessageIsCutBetweenCharacters) {
 
 TEST_F(BadInput, BytesThatAreNotUtf8NeverReachAMessage) {
   kvsafe_tokenizer tokenizer{};
-  EXPECT_TRUE(failed(kvsafe_tokenizer_open(folder.path("日\xff\xc3.").c_str(), &tokenizer, &error),
-                     KVSAFE_E_IO, {"/日??."}));
+  EXPECT_TRUE(
+      failed(kvsafe_tokenizer_create(folder.path("日\xff\xc3.").c_str(), &tokenizer, &error),
+             KVSAFE_E_IO, {"/日??."}));
 
   prefill_runner.table.model_id = "toy\xff";
   const kvsafe_node decode = start_decode();

@@ -41,7 +41,7 @@ class KvLayer : public Host {
       ok(kvsafe_endpoint_create(engine->pool, &endpoint, &engine->endpoint, &error));
       claim(*engine, "alice");
     }
-    ok(kvsafe_endpoint_get_address(source.endpoint, address.data(), address.size(), &error));
+    ok(kvsafe_endpoint_get_info(source.endpoint, &info, &error));
     ok(kvsafe_ticket_create(0, ticket.data(), ticket.size(), &ticket_size, &error));
   }
 
@@ -88,7 +88,7 @@ class KvLayer : public Host {
 
   kvsafe_transfer pull(uint64_t user_data) {
     kvsafe_transfer transfer{};
-    ok(kvsafe_transfer_pull(destination.endpoint, address.data(), ticket.data(), ticket_size,
+    ok(kvsafe_transfer_pull(destination.endpoint, info.address, ticket.data(), ticket_size,
                             destination.lease, nullptr, &options, queue, user_data, &transfer,
                             &error));
     return transfer;
@@ -128,7 +128,7 @@ class KvLayer : public Host {
   Engine destination;
   kvsafe_transfer_options options{.struct_size = sizeof options};
   kvsafe_seal seal{};
-  std::array<char, KVSAFE_ADDRESS_SIZE> address{};
+  kvsafe_endpoint_info info{sizeof info};
   std::array<char, KVSAFE_TICKET_SIZE> ticket{};
   size_t ticket_size = 0;
 };
@@ -172,6 +172,25 @@ TEST_F(KvLayer, ReleasingEitherSideCancelsTheOther) {
   EXPECT_TRUE(ended_as(await(2), KVSAFE_STATE_CANCELLED, KVSAFE_E_CANCELLED, {"source"}));
 }
 
+TEST_F(KvLayer, PullThatEndsHalfWayCountsWhatItVerifiedAndLeavesItUnreadable) {
+  ok(kvsafe_pin_commit(pin_for_writing(source), &error));
+  const kvsafe_region first_page{sizeof first_page, 0, kPageTokens};
+  ok(kvsafe_seal_create(source.lease, &first_page, nullptr, queue, 9, &seal, &error));
+  ok(kvsafe_transfer_add_seal(offer(1), seal, &error));
+  const kvsafe_transfer pulled = pull(2);
+  wait_until([&] {
+    kvsafe_stats stats{.struct_size = sizeof stats};
+    ok(kvsafe_endpoint_get_stats(destination.endpoint, &stats, &error));
+    return stats.kv_bytes_verified_total > 0;
+  });
+  ok(kvsafe_transfer_release(pulled, &error));
+  const Heard heard = await(2);
+  EXPECT_TRUE(ended_as(heard, KVSAFE_STATE_CANCELLED, KVSAFE_E_CANCELLED));
+  EXPECT_EQ(heard.end().kv_bytes_verified, 16U);
+  EXPECT_TRUE(failed(check(destination, 1), KVSAFE_E_OWNERSHIP));
+  await(1);
+}
+
 TEST_F(KvLayer, HandleOfARefusedDuplicateCannotCancelTheFirstOffer) {
   const kvsafe_transfer first = offer(1);
   ok(kvsafe_transfer_release(offer(3), &error));
@@ -197,10 +216,11 @@ TEST_F(KvLayer, OfferThatIsNeverSealedEndsBothSidesAtEitherOnesDeadline) {
 TEST_F(KvLayer, RefusalReachesTheOtherSide) {
   offer(1);
   const auto refuse = [&](kvsafe_code reason) {
-    return kvsafe_transfer_refuse(destination.endpoint, address.data(), ticket.data(), ticket_size,
+    return kvsafe_transfer_refuse(destination.endpoint, info.address, ticket.data(), ticket_size,
                                   reason, "no room", &error);
   };
   EXPECT_TRUE(failed(refuse(KVSAFE_OK), KVSAFE_E_INVALID_ARGUMENT));
+  EXPECT_TRUE(failed(refuse(999), KVSAFE_E_UNSUPPORTED, {"999"}));
   ok(refuse(KVSAFE_E_POOL_FULL));
   EXPECT_TRUE(ended_as(await(1), KVSAFE_STATE_FAILED, KVSAFE_E_POOL_FULL, {"no room"}));
 }
@@ -227,6 +247,9 @@ TEST_F(KvLayer, BadArgumentsAreNamed) {
                      KVSAFE_E_INVALID_ARGUMENT, {"group 1"}));
   EXPECT_TRUE(failed(kvsafe_seal_create(source.lease, nullptr, nullptr, queue, 9, &seal, &error),
                      KVSAFE_E_INVALID_STATE, {"not written"}));
+  kvsafe_pin pin{};
+  EXPECT_TRUE(failed(kvsafe_pin_write(source.lease, nullptr, /*stream=*/&pin, &pin, &error),
+                     KVSAFE_E_INVALID_ARGUMENT, {"no streams"}));
 
   kvsafe_transfer transfer{};
   const auto try_offer = [&](kvsafe_lease offered, const kvsafe_region* region, size_t size) {
@@ -283,6 +306,25 @@ TEST_F(KvLayer, HandlesMayBeReleasedInAnyOrder) {
     await(9);
     EXPECT_NE(await(1).end().state, KVSAFE_STATE_FINISHED);
   } while (std::ranges::next_permutation(order).found);
+}
+
+TEST_F(KvLayer, ShortPoolReportsItsTrueLimit) {
+  const std::vector<kvsafe_plane> planes = toy::planes();
+  const kvsafe_layout layout = toy::layout_of(planes, kPageTokens, kPageCount);
+  for (const auto& [asked, limit] : {std::pair<uint64_t, uint64_t>(10, 10), {100, 32}}) {
+    const kvsafe_pool_config config{.struct_size = sizeof config,
+                                    .layout = &layout,
+                                    .model_id = "m",
+                                    .context_tokens = asked,
+                                    .allow_short_pool = 1};
+    kvsafe_pool pool{};
+    ok(kvsafe_pool_create(&config, &pool, &error));
+    kvsafe_pool_info limits{.struct_size = sizeof limits};
+    ok(kvsafe_pool_get_info(pool, &limits, &error));
+    EXPECT_EQ(limits.context_tokens, limit);
+    EXPECT_EQ(limits.pool_tokens, kPageTokens * kPageCount);
+    ok(kvsafe_pool_release(pool, &error));
+  }
 }
 
 }  // namespace

@@ -39,7 +39,7 @@ class Operating : public Host {
   }
 
   std::string metrics_of(kvsafe_node node) {
-    std::string text(KVSAFE_METRICS_SIZE, '\0');
+    std::string text(size_t{1} << 16, '\0');
     size_t size = 0;
     ok(kvsafe_node_get_metrics(node, text.data(), text.size(), &size, &error));
     return text.substr(0, size);
@@ -97,19 +97,20 @@ TEST_F(Operating, BlockEventsAreNumberedAndCarryTheHashesThatARouterWorksOut) {
   const std::vector<uint32_t> prompt = toy::prompt(9);
   std::array<uint64_t, 3> hashes{};
   size_t count = 0;
-  ok(kvsafe_prefix_hashes(alice, prompt.data(), prompt.size(), 4, &hashes[1], 2, &count, &error));
+  ok(kvsafe_scope_hash_pages(alice, prompt.data(), prompt.size(), 4, &hashes[1], 2, &count,
+                             &error));
   ASSERT_EQ(count, 2U);
   generate(node, prompt, {.scope = alice, .max_tokens = 1});
   for (uint64_t number = 1; number <= 2; ++number) {
     const kvsafe_event event = next_notice();
-    EXPECT_EQ(event.kind, KVSAFE_EVENT_BLOCK_STORED);
+    EXPECT_EQ(event.kind, KVSAFE_EVENT_PAGE_STORED);
     EXPECT_EQ(event.user_data, KVSAFE_ROLE_DECODE + 10U);
     EXPECT_EQ(event.sequence, number);
-    EXPECT_EQ(event.block_hash, hashes.at(number));
+    EXPECT_EQ(event.page_hash, hashes.at(number));
     EXPECT_EQ(event.parent_hash, hashes.at(number - 1));
   }
   ok(kvsafe_node_purge(node, "alice", 5, nullptr, &error));
-  EXPECT_EQ(next_notice().kind, KVSAFE_EVENT_BLOCK_REMOVED);
+  EXPECT_EQ(next_notice().kind, KVSAFE_EVENT_PAGE_REMOVED);
 }
 
 TEST_F(Operating, GuardThatTripsOnThePrefillNodeLeavesARecordWithTheCallersTraceId) {

@@ -279,7 +279,7 @@ TEST_F(PreflightTest, BadArgumentsAreRefused) {
                      KVSAFE_E_INVALID_ARGUMENT, {"a link leads to a prefill node"}));
   options.flags |= 2;
   EXPECT_TRUE(failed(kvsafe_preflight_start(decode, &options, queue, 7, &preflight, &error),
-                     KVSAFE_E_INVALID_ARGUMENT, {"flags 0x2"}));
+                     KVSAFE_E_UNSUPPORTED, {"flags 0x2"}));
 
   preflight = begin(decode);
   EXPECT_TRUE(ended_as(await(7), KVSAFE_STATE_FINISHED, KVSAFE_OK));

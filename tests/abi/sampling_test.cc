@@ -57,10 +57,10 @@ class Sampling : public Host {
     return kvsafe_request_submit(node, &kOnlyPrompt, 1, &options, queue, 7, &request, &error);
   }
 
-  kvsafe_node start_with_text() {
-    folder.write("tokenizer.json", TokenizerFile{.words = {std::string(300, 'w')}}.json());
+  kvsafe_node start_with_text(const TokenizerFile& file = {.words = {std::string(300, 'w')}}) {
+    folder.write("tokenizer.json", file.json());
     kvsafe_node_config config = config_for(KVSAFE_ROLE_DECODE, decode_runner);
-    ok(kvsafe_tokenizer_open(folder.path().c_str(), &config.tokenizer, &error));
+    ok(kvsafe_tokenizer_create(folder.path().c_str(), &config.tokenizer, &error));
     const kvsafe_node node = start(config);
     ok(kvsafe_tokenizer_release(config.tokenizer, &error));
     return node;
@@ -99,14 +99,14 @@ TEST_F(Sampling, SeededRequestWithEveryOptionIsTheSameAloneInABatchAndDisaggrega
   connect(decode, start_prefill());
   kvsafe_request_options options{.max_tokens = 40,
                                  .temperature = 0.9F,
-                                 .bias = bias_of({'!', '#', 3}, {2, 2, -INFINITY}),
-                                 .stops = stops_of({"!#", "#!"}, {7}),
-                                 .repetition_penalty = 1.05F,
-                                 .frequency_penalty = 0.1F,
-                                 .presence_penalty = 0.2F,
                                  .top_k = 30,
                                  .top_p = 0.95F,
                                  .min_p = 0.02F,
+                                 .repetition_penalty = 1.05F,
+                                 .frequency_penalty = 0.1F,
+                                 .presence_penalty = 0.2F,
+                                 .bias = bias_of({'!', '#', 3}, {2, 2, -INFINITY}),
+                                 .stops = stops_of({"!#", "#!"}, {7}),
                                  .top_logprobs = 4};
   constexpr uint64_t kSeedCount = 16;
   const auto prompt_for = [](uint64_t seed) { return toy::prompt(20 + seed % 2); };
@@ -158,7 +158,7 @@ TEST_F(Sampling, HeldTextComesOutIfTheRequestFinishesButNotIfItFails) {
   EXPECT_EQ(full.text, "axy");
 
   const Heard stopped =
-      generate(node, {kOnlyPrompt}, {.ignore_eos = 1, .stops = stops_of({"xyz"}, {'z', 'y'})});
+      generate(node, {kOnlyPrompt}, {.stops = stops_of({"xyz"}, {'z', 'y'}), .ignore_eos = 1});
   EXPECT_TRUE(ended_as(stopped, KVSAFE_STATE_FINISHED, KVSAFE_STOP, {"stop token"}));
   EXPECT_EQ(stopped.end().stop_string, 0U);
   EXPECT_EQ(stopped.text, "axy");
@@ -246,7 +246,7 @@ TEST_F(Sampling, TokensWakeAPollerAndTheDescriptorWhileTheNextStepRuns) {
   const kvsafe_request request = submit(start_decode(), {kOnlyPrompt}, 1);
   wait_until([&] { return decode_runner.steps_started == 2; });
   pollfd watched{.events = POLLIN};
-  ok(kvsafe_queue_fd(queue, &watched.fd, &error));
+  ok(kvsafe_queue_get_fd(queue, &watched.fd, &error));
   EXPECT_EQ(poll(&watched, 1, 0), 1) << "events came before the descriptor was asked for";
   while (next_kind(-1) != KVSAFE_EVENT_TOKEN) {
   }
@@ -261,6 +261,34 @@ TEST_F(Sampling, TokensWakeAPollerAndTheDescriptorWhileTheNextStepRuns) {
   EXPECT_EQ(poller.get(), KVSAFE_EVENT_TOKEN);
   ok(kvsafe_request_release(request, &error));
   EXPECT_EQ(await(1).end().state, KVSAFE_STATE_CANCELLED);
+}
+
+TEST_F(Sampling, PromptOfTextIsEncodedWithoutSpecialTokens) {
+  const std::string text = "a<s>";
+  kvsafe_request request{};
+  const auto submit_text = [&](kvsafe_node node, std::string_view given) {
+    const kvsafe_request_options options{.struct_size = sizeof options, .max_tokens = 4};
+    return kvsafe_request_submit_text(node, given.data(), given.size(), &options, queue, 1,
+                                      &request, &error);
+  };
+  decode_runner.table.vocab_size = kLongWord + 1;
+  std::vector<uint32_t> seen;
+  decode_runner.on_submit = [&](const kvsafe_step& step) {
+    const kvsafe_sequence& sequence = step.sequences[0];
+    seen.insert(seen.end(), sequence.tokens, sequence.tokens + sequence.token_count);
+    kvsafe_step_complete(step.id, "that is enough", nullptr);
+  };
+  TokenizerFile file;
+  file.fields["added_tokens"] = R"([{"id": 256, "content": "<s>", "special": true}])";
+  const kvsafe_node node = start_with_text(file);
+  EXPECT_TRUE(failed(submit_text(node, "\xff"), KVSAFE_E_INVALID_PROMPT));
+  ok(submit_text(node, text));
+  EXPECT_TRUE(ended_as(await(1), KVSAFE_STATE_FAILED, KVSAFE_E_RUNNER));
+  EXPECT_EQ(seen, std::vector<uint32_t>(text.begin(), text.end()));
+  ok(kvsafe_request_release(request, &error));
+
+  const kvsafe_node bare = start(config_for(KVSAFE_ROLE_DECODE, prefill_runner));
+  EXPECT_TRUE(failed(submit_text(bare, text), KVSAFE_E_INVALID_ARGUMENT, {"no tokenizer"}));
 }
 
 }  // namespace

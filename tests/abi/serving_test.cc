@@ -115,7 +115,7 @@ TEST_F(Serving, KeptLogitsAreThoseThatTheTokensWereDrawnFrom) {
 
 TEST_F(Serving, DescriptorIsReadableExactlyWhileEventsWait) {
   pollfd watched{.events = POLLIN};
-  ok(kvsafe_queue_fd(queue, &watched.fd, &error));
+  ok(kvsafe_queue_get_fd(queue, &watched.fd, &error));
   EXPECT_EQ(poll(&watched, 1, 0), 0);
   submit(start_decode(), toy::prompt(5), 1);
   EXPECT_EQ(poll(&watched, 1, -1), 1);

@@ -121,11 +121,7 @@ uint64_t Guest::arrange(uint32_t group, uint64_t offset, std::vector<uint64_t>& 
   return size_bytes;
 }
 
-std::string Guest::address() const {
-  std::array<char, KVSAFE_ADDRESS_SIZE> address{};
-  cli::call(kvsafe_endpoint_get_address, endpoint(), address.data(), address.size());
-  return address.data();
-}
+std::string Guest::address() const { return cli::address_of(endpoint()); }
 
 uint64_t Guest::page_tokens(uint32_t group) const {
   if (is_state(group)) return UINT32_MAX;
@@ -233,11 +229,10 @@ Step Guest::plan(std::vector<Step::Row> rows) const {
 }
 
 void Guest::pin(Step& step) const {
-  std::vector<kvsafe_batch_row> rows(step.rows.size());
+  std::vector<kvsafe_row> rows(step.rows.size());
   std::ranges::transform(step.rows, rows.begin(), [](const Step::Row& row) {
-    return kvsafe_batch_row{sizeof(kvsafe_batch_row),
-                            row.request ? row.request->lease.get() : kvsafe_lease{},
-                            row.request ? row.request->computed : 0, row.token_count};
+    return kvsafe_row{sizeof(kvsafe_row), row.request ? row.request->lease.get() : kvsafe_lease{},
+                      row.request ? row.request->computed : 0, row.token_count};
   });
   std::vector<kvsafe_step_tables> tables(shape_.groups.size());
   for (uint32_t group = 0; group < tables.size(); ++group) {
@@ -246,7 +241,7 @@ void Guest::pin(Step& step) const {
     tables[group].slots = step.slots[group].data();
     tables[group].slot_count = step.slots[group].size();
   }
-  step.verdicts.resize(rows.size());
+  step.verdicts.assign(rows.size(), KVSAFE_E_INTERNAL);
   step.pin =
       Pin::create(kvsafe_pin_step, pool(), rows.data(), rows.size(), sizeof rows[0], tables.data(),
                   tables.size(), sizeof tables[0], nullptr, step.verdicts.data());

@@ -34,7 +34,7 @@ void Handoff::add_parts(uint32_t group, Member& source, Member& destination) {
   const Shape& far = destination.guest->shape();
   std::vector<kvsafe_route> routes(256);
   size_t count = 0;
-  cli::call(kvsafe_routes, std::max(near.groups[group].shard_count, 1U), near.ranks, far.ranks,
+  cli::call(kvsafe_route_list, std::max(near.groups[group].shard_count, 1U), near.ranks, far.ranks,
             routes.data(), routes.size(), sizeof routes[0], &count);
   for (const kvsafe_route& route : std::span(routes).first(first < end ? count : 0)) {
     if (route.source_rank != near.rank || route.destination_rank != far.rank) continue;

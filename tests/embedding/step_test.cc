@@ -62,6 +62,7 @@ TEST_F(Steps, MalformedArgumentsAreNamed) {
   Step short_mapping = plan();
   short_mapping.slots[0].pop_back();
   EXPECT_REFUSED(guest.pin(short_mapping), KVSAFE_E_INVALID_ARGUMENT, "8 slots");
+  EXPECT_EQ(short_mapping.verdicts, Verdicts(3, KVSAFE_OK));
   Step step = plan();
   EXPECT_REFUSED(Guest({}).pin(step), KVSAFE_E_INVALID_HANDLE, "not of this pool");
   EXPECT_EQ(step.verdicts, (Verdicts{KVSAFE_E_INVALID_HANDLE, KVSAFE_OK, KVSAFE_E_INVALID_HANDLE}));

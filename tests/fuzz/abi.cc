@@ -66,7 +66,7 @@ void perform_common(Caller& caller, Call call, Choices& choices) {
     case Call::kPoll: {
       const auto queue = caller.pick<kvsafe_queue>(choices);
       if (int fd = -1; choices.flag()) {
-        caller.call(kvsafe_queue_fd, queue, caller.pointer(&fd));
+        caller.call(kvsafe_queue_get_fd, queue, caller.pointer(&fd));
       } else {
         caller.poll(queue, choices.one_of({8, 1, 0}), 0);
       }

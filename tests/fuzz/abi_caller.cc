@@ -85,7 +85,7 @@ void Caller::check(const kvsafe_event& event, kvsafe_queue queue) {
   if (event.kind == KVSAFE_EVENT_ACCEPTED) require(!was_accepted, "a request is accepted once");
   if (event.kind == KVSAFE_EVENT_TOKEN) {
     require(was_accepted, "tokens follow acceptance");
-    require(event.top_count <= KVSAFE_TOP_SIZE &&
+    require(event.top_count <= KVSAFE_MAX_TOP_LOGPROBS &&
                 std::is_sorted(event.top_logprobs, event.top_logprobs + event.top_count,
                                std::greater()),
             "the top tokens come likeliest first");

@@ -220,7 +220,7 @@ class KvLayer final : public Layer {
       const uint64_t offset = table.at(position / page_tokens) * plane.page_stride +
                               position % page_tokens * plane.token_stride +
                               head * plane.head_stride;
-      words.push_back({static_cast<uint64_t*>(plane.base) + offset / sizeof(uint64_t),
+      words.push_back({reinterpret_cast<uint64_t*>(static_cast<std::byte*>(plane.base) + offset),
                        facts.identity << 16 | position << 8 | plane_index << 4 | head});
     }
   }
@@ -331,8 +331,8 @@ class KvLayer final : public Layer {
   void read_endpoint() {
     const auto endpoint = pick<kvsafe_endpoint>();
     if (choices_.flag()) {
-      std::vector<char> address(choices_.byte());
-      caller_.call(kvsafe_endpoint_get_address, endpoint, address.data(), address.size());
+      kvsafe_endpoint_info info{caller_.size_of<kvsafe_endpoint_info>()};
+      caller_.call(kvsafe_endpoint_get_info, endpoint, caller_.pointer(&info));
     } else if (kvsafe_stats stats{caller_.size_of<kvsafe_stats>()};
                caller_.call(kvsafe_endpoint_get_stats, endpoint, caller_.pointer(&stats))) {
       require(

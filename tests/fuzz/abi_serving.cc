@@ -92,7 +92,7 @@ class ServingLayer final : public Layer {
   void make(Call call) override {
     switch (call) {
       case Call::kTokenizerOpen:
-        caller_.create<kvsafe_tokenizer>(kvsafe_tokenizer_open, choose_path().c_str());
+        caller_.create<kvsafe_tokenizer>(kvsafe_tokenizer_create, choose_path().c_str());
         return;
       case Call::kTokenize:
         return tokenize();
@@ -185,11 +185,11 @@ class ServingLayer final : public Layer {
     const auto tokenizer = pick<kvsafe_tokenizer>();
     const uint32_t flags = choices_.below(5);
     const std::string_view text = choices_.rest();
-    const auto tokens =
-        caller_.fetch<uint32_t>(kvsafe_tokenize, tokenizer, text.data(), text.size(), flags);
+    const auto tokens = caller_.fetch<uint32_t>(kvsafe_tokenizer_encode, tokenizer, text.data(),
+                                                text.size(), flags);
     if (!tokens) return;
     const auto decoded =
-        caller_.fetch<char>(kvsafe_detokenize, tokenizer, tokens->data(), tokens->size());
+        caller_.fetch<char>(kvsafe_tokenizer_decode, tokenizer, tokens->data(), tokens->size());
     if (decoded) require_utf8({decoded->data(), decoded->size()});
   }
 
@@ -205,8 +205,8 @@ class ServingLayer final : public Layer {
                               .chunk_tokens = choices_.one_of({8U, 1U, 0U, 65537U}),
                               .max_running = choices_.one_of({4U, 1U, 4097U}),
                               .max_requests = choices_.below(3),
-                              .log = check_log_line,
-                              .step_timeout_ms = choices_.number()};
+                              .step_timeout_ms = choices_.number(),
+                              .log = check_log_line};
     config.allow_short_pool = choices_.below(3);
     const kvsafe_network_config network = choose_network(choices_, role == KVSAFE_ROLE_PREFILL);
     if (!choices_.flag()) config.network = &network;
@@ -258,7 +258,7 @@ class ServingLayer final : public Layer {
     } else if (kvsafe_health health{caller_.size_of<kvsafe_health>()};
                caller_.call(kvsafe_node_get_health, node, &health)) {
       require(health.live == 1, "no call stops a node");
-      std::string text(KVSAFE_METRICS_SIZE, '\0');
+      std::string text(size_t{1} << 16, '\0');
       size_t size = 0;
       caller_.call(kvsafe_node_get_metrics, node, text.data(), text.size(), caller_.pointer(&size));
     }
@@ -290,7 +290,8 @@ class ServingLayer final : public Layer {
     const auto scope =
         caller_.create<kvsafe_scope>(kvsafe_scope_create_shared, base, group.data(), group.size());
     const std::vector<uint32_t> prompt = toy::prompt(9);
-    caller_.fetch<uint64_t>(kvsafe_prefix_hashes, scope, prompt.data(), prompt.size(), page_tokens);
+    caller_.fetch<uint64_t>(kvsafe_scope_hash_pages, scope, prompt.data(), prompt.size(),
+                            page_tokens);
   }
 
   void set_mask() {
@@ -343,7 +344,7 @@ class ServingLayer final : public Layer {
   void choose_sampling(kvsafe_request_options& options) {
     options.bias = caller_.pick_optional<kvsafe_bias>(choices_);
     options.stops = caller_.pick_optional<kvsafe_stops>(choices_);
-    options.top_logprobs = choices_.below(KVSAFE_TOP_SIZE + 2);
+    options.top_logprobs = choices_.below(KVSAFE_MAX_TOP_LOGPROBS + 2);
     options.top_k = static_cast<uint32_t>(choices_.number());
     for (float* value : {&options.top_p, &options.min_p, &options.repetition_penalty,
                          &options.frequency_penalty, &options.presence_penalty}) {

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "model/checkpoint.h"
+#include "model/config.h"
 #include "tests/fuzz/script.h"
 #include "tests/fuzz/small_model.h"
 #include "tests/support/temp_dir.h"

@@ -47,7 +47,12 @@ class Engine {
     const kvsafe_group group{sizeof group, kPages, window_, kTokensInPage};
     const kvsafe_layout layout{sizeof layout, &plane, 1,           sizeof plane, 0, 0, 0,
                                &group,        1,      sizeof group};
-    const kvsafe_pool_config config{sizeof config, &layout, "m", kLongest, 0, nullptr, 1, 1};
+    const kvsafe_pool_config config{.struct_size = sizeof config,
+                                    .layout = &layout,
+                                    .model_id = "m",
+                                    .context_tokens = kLongest,
+                                    .host_picks_pages = 1,
+                                    .reserved_pages = 1};
     require(call(kvsafe_pool_create, &config, &pool_), "the pool is made");
   }
 
@@ -165,7 +170,7 @@ class Engine {
   // A row is a request, its first position, its length, its drafts, and slips in a table and a
   // slot.
   void begin_step(Choices& choices) {
-    std::vector<kvsafe_batch_row> rows;
+    std::vector<kvsafe_row> rows;
     std::vector<uint32_t> tables;
     std::vector<int64_t> slots;
     std::vector<std::pair<Guest*, uint32_t>> drafted;
@@ -186,7 +191,7 @@ class Engine {
         slots.push_back(slot_of(table, at) ^ (at == begin ? choices.byte() : 0));
         step.writes.emplace_back(slots.back(), next.word_at(at));
       }
-      rows.push_back({sizeof(kvsafe_batch_row), guest.lease, begin, end - begin});
+      rows.push_back({sizeof(kvsafe_row), guest.lease, begin, end - begin});
       tables.insert(tables.end(), table.begin(), table.end());
       drafted.emplace_back(&guest, next.tokens);
     } while (!choices.empty());

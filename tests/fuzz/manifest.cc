@@ -44,11 +44,11 @@ class Reception {
         stranger_(written(prompt_of(kPromptTokens, 0, "mallory"))),
         twin_(written(prompt_of(kPromptTokens))),
         receiver_(pool_.claim(prompt_of(kPromptTokens))) {
-    Result<WritePin> pin = receiver_.begin_write(region_);
-    if (!succeeded(pin)) return;
+    Result<std::shared_ptr<Arrival>> begun = Arrival::begin(receiver_, region_);
+    if (!succeeded(begun)) return;
     pool_.run_device();
     pool_.fill(receiver_, region_);
-    arrival_ = std::make_shared<Arrival>(std::move(*pin));
+    arrival_ = std::move(*begun);
   }
 
   void perform(Choices& choices) {

@@ -51,7 +51,7 @@ class Process final : private Runner, private Entropy {
   std::optional<Machine> machine;
 
  private:
-  void submit(const kvsafe_step& step, Completion<> done) override {
+  void submit(const RunnerStep& step, Completion<> done) override {
     loop->post_after(std::chrono::milliseconds(3), [this, step, done = std::move(done)] {
       toy::run_step(pool.exported_layout(), step);
       done({});

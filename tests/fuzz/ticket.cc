@@ -95,7 +95,7 @@ class Exchange {
   void pull(const Prompt& prompt) {
     const Region region = destination_.pool.all(0, kPromptTokens);
     Lease lease = destination_.pool.claim(prompt);
-    WritePin into = lease.begin_write(region).value();
+    Arrival::Part into(Arrival::begin(lease, region).value());
     Transfers& transfers = destination_.machine->transfers();
     transfers.pulls.open(
         transfers.peers.dial(kSource), ticket_, std::move(into), [](const Delivery&, uint64_t) {},

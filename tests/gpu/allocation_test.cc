@@ -47,7 +47,7 @@ TEST_F(Allocations, ACallThatRunsOutCanBeRepeatedAndReleasingNeverDoes) {
   ok(kvsafe_seal_release(seal, &error));
 
   kvsafe_batch batch{};
-  const kvsafe_batch_row row{sizeof row, lease, 6};
+  const kvsafe_row row{sizeof row, lease, 6};
   EXPECT_GT(sweep(kvsafe_batch_create, pool, 1, &batch), 0U);
   EXPECT_GT(sweep(kvsafe_batch_begin, batch, &row, 1, sizeof row, nullptr), 0U);
   const std::array tables = {DeviceArray(pages_of(lease, 0)), DeviceArray(pages_of(lease, 1))};

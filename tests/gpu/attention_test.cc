@@ -77,16 +77,17 @@ class Attention : public Kernel {
     const std::vector<Token> tokens(4096);
     std::vector<const uint32_t*> pointers(asks.size());
     std::vector<kvsafe_sequence> sequences;
-    sequences.reserve(asks.size());
+    std::vector<SequenceInternals*> internals;
     for (size_t i = 0; i < asks.size(); ++i) {
       sequences.push_back({sizeof(kvsafe_sequence), tokens.data(), asks[i].count, asks[i].first,
-                           &(pointers[i] = tables[i].data()), tables[i].size(), nullptr,
-                           &owners[i]});
+                           &(pointers[i] = tables[i].data()), tables[i].size(), nullptr});
+      internals.push_back(&owners[i]);
     }
     const kvsafe_layout layout{.page_tokens = shape.page_tokens};
-    step.plan({.sequences = sequences.data(),
-               .sequence_count = sequences.size(),
-               .sequence_stride = sizeof(kvsafe_sequence)},
+    step.plan({{.sequences = sequences.data(),
+                .sequence_count = sequences.size(),
+                .sequence_stride = sizeof(kvsafe_sequence)},
+               internals},
               {.vocab_size = 1,
                .context_tokens = 4096,
                .head_count = shape.kv_head_count * shape.group_size,
@@ -188,7 +189,7 @@ constexpr Shape kShapes[] = {{cuda::Element::kF16, 14, 2, 3, 7},
                              {cuda::Element::kF16, 128, 1, 4, 100, 530},
                              {cuda::Element::kBf16, 72, 2, 1, 1, 9}};
 
-TEST_F(Attention, AgreesWithDoublePrecisionAndFault23NeverReadsATail) {
+TEST_F(Attention, AgreesWithDoublePrecisionAndNeverReadsATail) {
   for (const Shape& each : kShapes) {
     make(each, {1, 18, 515, 1100});
     const auto out = attend({{0, 1}, {9, 9}, {511, 4}, {1099, 1}});

@@ -21,7 +21,7 @@ class Batch : public PoolRig {
   }
 
   void add(size_t token_count) {
-    rows.push_back({sizeof(kvsafe_batch_row), claim_and_write(token_count), token_count});
+    rows.push_back({sizeof(kvsafe_row), claim_and_write(token_count), token_count});
   }
 
   Tables true_tables(uint32_t group) {
@@ -37,8 +37,7 @@ class Batch : public PoolRig {
   }
 
   kvsafe_code begin(CUstream on) {
-    return kvsafe_batch_begin(batch, rows.data(), rows.size(), sizeof(kvsafe_batch_row), on,
-                              &error);
+    return kvsafe_batch_begin(batch, rows.data(), rows.size(), sizeof(kvsafe_row), on, &error);
   }
   kvsafe_code begin() { return begin(stream.get()); }
 
@@ -69,7 +68,7 @@ class Batch : public PoolRig {
   }
 
   kvsafe_batch batch{};
-  std::vector<kvsafe_batch_row> rows;
+  std::vector<kvsafe_row> rows;
   std::array<DeviceArray<uint32_t>, 2> on_device{DeviceArray(Tables(kMaxRows * kStride)),
                                                  DeviceArray(Tables(kMaxRows* kStride))};
   uint64_t round_count = 0;
@@ -111,7 +110,7 @@ TEST_F(Batch, AWrongRowFailsAloneAndIsPointedAtZeros) {
   }
 }
 
-TEST_F(Batch, Fault2SlotsThatWereNeverWrittenFail) {
+TEST_F(Batch, SlotsThatWereNeverWrittenFail) {
   add(6);
   ok(kvsafe_lease_grow(rows[0].lease, 9, &error));
   upload_true_tables();
@@ -173,7 +172,7 @@ TEST_F(Batch, RoundsQueueUpWithoutWaitingAndPinTheirLeases) {
     ok(kvsafe_batch_end(batch, queue, 100 + round, &error));
   }
   EXPECT_TRUE(failed(begin(), KVSAFE_E_OVERLOADED, {"16"}));
-  for (const kvsafe_batch_row& row : rows) ok(kvsafe_lease_release(row.lease, &error));
+  for (const kvsafe_row& row : rows) ok(kvsafe_lease_release(row.lease, &error));
   let_library_look();
   EXPECT_EQ(pool_stats().pages_quarantined, 8U);
 
@@ -187,7 +186,7 @@ TEST_F(Batch, RoundsQueueUpWithoutWaitingAndPinTheirLeases) {
 
 TEST_F(Batch, ARoundWaitsForAWriterOnAnotherStream) {
   other_stream.stall();
-  rows.push_back({sizeof(kvsafe_batch_row), claim(4), 4});
+  rows.push_back({sizeof(kvsafe_row), claim(4), 4});
   ok(kvsafe_pin_commit(enqueue_write(rows[0].lease, 4, 9, other_stream.get()), &error));
   const uint32_t page = pages_of(rows[0].lease)[0];
   ok(begin());
@@ -212,6 +211,9 @@ TEST_F(Batch, MisuseIsRefusedByName) {
                      KVSAFE_E_INVALID_ARGUMENT, {"4 rows of 5"}));
   EXPECT_TRUE(failed(kvsafe_batch_check(batch, 2, on_device[0].get(), kStride, nullptr, &error),
                      KVSAFE_E_INVALID_ARGUMENT, {"group 2"}));
+  EXPECT_TRUE(failed(
+      kvsafe_batch_check(batch, 0, on_device[0].get(), kStride, CU_STREAM_PER_THREAD, &error),
+      KVSAFE_E_INVALID_ARGUMENT, {"cudaStreamPerThread"}));
   add(4);
   rows[0].position_count = 5;
   EXPECT_TRUE(failed(begin(), KVSAFE_E_INVALID_ARGUMENT, {"row 0", "5 positions"}));

@@ -88,7 +88,7 @@ void copy_now(void* to, const void* from, size_t size_bytes) {
 }  // namespace kvsafe::on_gpu
 
 // A watcher that frees its own pool cannot join its thread. The next such one does, or dlclose(),
-// as abi.dlopen_gpu checks; so one that has ended may be left at exit.
+// as compat.dlopen_gpu checks; so one that has ended may be left at exit.
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" __attribute__((visibility("default"))) const char* __tsan_default_suppressions() {
   return "thread:kvsafe::gpu::Watcher::create";

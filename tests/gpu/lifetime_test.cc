@@ -26,7 +26,7 @@ class Lifetime : public PoolRig {
   }
 };
 
-TEST_F(Lifetime, Fault6And10APageReturnsOnlyWhenItsStreamHasFinishedWithIt) {
+TEST_F(Lifetime, APageReturnsOnlyWhenItsStreamHasFinishedWithIt) {
   const std::function<void(kvsafe_lease)> uses[] = {
       [&](auto lease) { ok(kvsafe_pin_commit(enqueue_write(lease, 8, 7, stream.get()), &error)); },
       [&](auto lease) { ok(kvsafe_pin_release(enqueue_write(lease, 8, 7, stream.get()), &error)); },
@@ -47,7 +47,7 @@ TEST_F(Lifetime, Fault6And10APageReturnsOnlyWhenItsStreamHasFinishedWithIt) {
   }
 }
 
-TEST_F(Lifetime, Fault4ASealOnAnotherStreamWaitsForTheWriter) {
+TEST_F(Lifetime, ASealOnAnotherStreamWaitsForTheWriter) {
   const kvsafe_lease early = claim_and_write(10);
   kvsafe_seal seal{};
   ok(kvsafe_seal_create(early, nullptr, stream.get(), queue, 1, &seal, &error));
@@ -119,7 +119,7 @@ TEST_F(Lifetime, WhatAStreamWroteIsVerifiedOnIt) {
   }
 }
 
-TEST_F(Lifetime, Fault23ATailIsZeroedBeforeTheHostsKernelRuns) {
+TEST_F(Lifetime, ATailIsZeroedBeforeTheHostsKernelRuns) {
   const kvsafe_lease lease = claim_and_write(5);
   stream.await();
   std::vector<uint8_t> expected(kPageBytes);

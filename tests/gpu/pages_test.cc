@@ -164,7 +164,7 @@ TEST_F(Pages, BlocksMayBeSmallerThanPages) {
   for (const Range positions : {Range{4, 8}, {8, 43}, {0, 60}}) expect_alike({{0, 1}, positions});
 }
 
-TEST_F(Pages, Fault24PagesBeyondFourGibAreExact) {
+TEST_F(Pages, PagesBeyondFourGibAreExact) {
   constexpr uint64_t kStride = (uint64_t{1} << 30) - 4096;
   const auto memory = allocate(5 * kStride + 1024);
   const std::vector<kvsafe_plane> planes = {{.struct_size = sizeof(kvsafe_plane),
@@ -186,6 +186,15 @@ TEST_F(Pages, Fault24PagesBeyondFourGibAreExact) {
     EXPECT_EQ(bytes, Bytes(1024, std::byte(page + 1)));
     EXPECT_EQ(found[page], hash64(bytes));
   }
+}
+
+TEST_F(Pages, APinOnTheNullStreamEndsWithThePoolsOwnWork) {
+  const auto memory = must(gpu::DeviceMemory::create(gpu));
+  const Pin lease = std::make_shared<int>();
+  memory->note_write(lease, nullptr);
+  memory->extend(lease, nullptr).reset();
+  memory->drain();
+  EXPECT_EQ(lease.use_count(), 1);
 }
 
 }  // namespace

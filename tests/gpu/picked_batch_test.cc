@@ -30,7 +30,7 @@ TEST(PickedBatch, TheDeviceAgreesWithTheHostWhateverSlipsInATable) {
   std::minstd_rand random(7);
   std::array<int, 2> seen{};
   for (int round = 0; round < 40; ++round) {
-    std::vector<kvsafe_batch_row> rows;
+    std::vector<kvsafe_row> rows;
     std::vector<kvsafe_code> expected;
     std::array<Pages, 2> tables;
     for (Request* request : {&writer, &reader}) {
@@ -38,7 +38,7 @@ TEST(PickedBatch, TheDeviceAgreesWithTheHostWhateverSlipsInATable) {
       const uint64_t readable = request->computed + (random() % 8 == 0 ? 1 : 0);
       Pages& slipping = request->tables[random() % 2];
       if (uint32_t& entry = slipping[random() % 3]; random() % 2 == 0) entry = random() % 10;
-      rows.push_back({sizeof(kvsafe_batch_row), request->lease.get(), readable});
+      rows.push_back({sizeof(kvsafe_row), request->lease.get(), readable});
       const bool passes = guest.is_readable(*request, readable);
       expected.push_back(passes ? KVSAFE_OK : KVSAFE_E_OWNERSHIP);
       ++seen[passes ? 1 : 0];
@@ -65,14 +65,14 @@ TEST(PickedBatch, TheDeviceAgreesWithTheHostWhateverSlipsInATable) {
 
 TEST(PickedBatch, AStateMustHaveTheRowsLength) {
   Guest guest({.groups = {{.flags = KVSAFE_GROUP_STATE}}});
-  const kvsafe_batch_row row{sizeof row, guest.prefill(count_up(6), {1}).lease.get(), 5, 1};
+  const kvsafe_row row{sizeof row, guest.prefill(count_up(6), {1}).lease.get(), 5, 1};
   const auto batch =
       cli::Owned<kvsafe_batch, kvsafe_batch_release>::create(kvsafe_batch_create, guest.pool(), 1);
   EXPECT_REFUSED(cli::call(kvsafe_batch_begin, batch.get(), &row, 1, sizeof row, nullptr),
                  KVSAFE_E_OWNERSHIP, "after 6 tokens, not 5");
 }
 
-TEST(PickedPages, Fault4ASealOfSharedPagesWaitsForTheirWritersStream) {
+TEST(PickedPages, ASealOfSharedPagesWaitsForTheirWritersStream) {
   Guest guest({});
   Request& writer = guest.claim(count_up(4));
   Guest::add(writer, {1});

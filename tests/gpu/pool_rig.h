@@ -111,7 +111,7 @@ class PoolRig : public host::Host {
        .group = 1}};
   std::vector<kvsafe_plane> placed = planes;
   kvsafe_layout layout = toy::layout_of(planes, kPageTokens, kPageCount);
-  kvsafe_pool_config config{sizeof config, &layout, "model", 32, 0, "cuda:0"};
+  kvsafe_pool_config config{sizeof config, &layout, "model", 32, "cuda:0"};
   kvsafe_pool pool{};
   std::vector<kvsafe_lease> leases;
   HostStream stream;

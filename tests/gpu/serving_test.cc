@@ -24,10 +24,10 @@ class Serving : public host::Host {
             .role = role,
             .model_path = model.c_str(),
             .network = role == KVSAFE_ROLE_DECODE ? &dialling : &listening,
+            .device = device,
             .pool_tokens = 2 * uint64_t{spec.context_tokens},
             .max_running = 8,
-            .threads = 1,
-            .device = device};
+            .threads = 1};
   }
 
   std::vector<uint32_t> prompt(size_t length) const {
@@ -144,7 +144,7 @@ TEST_F(Serving, CpuAndGpuNodesVerifyEachOtherAndSayThatTheyDiffer) {
   }
 }
 
-TEST_F(Serving, Fault9CachedAndOffloadedPagesAreExact) {
+TEST_F(Serving, CachedAndOffloadedPagesAreExact) {
   spec.context_tokens = 24;
   kvsafe_node_config config = config_on("cuda:0");
   config.page_tokens = 4;

@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "model/checkpoint.h"
+#include "model/config.h"
 #include "tests/support/checkpoint_writer.h"
 #include "tests/support/matchers.h"
 #include "tests/support/temp_dir.h"
@@ -142,6 +143,7 @@ TEST_F(BadCheckpoint, FeaturesThatAFamilyLacksAreRefusedByName) {
   } features[] = {
       {"model_type", R"("mamba")"},
       {"architectures", R"(["LlamaForSequenceClassification"])"},
+      {"architectures", R"([""])"},
       {"auto_map", R"({"AutoModelForCausalLM": "custom.Model"})"},
       {"quantization_config", R"({"quant_method": "awq"})"},
       {"is_causal", "false"},

@@ -37,7 +37,9 @@ class Engine {
                                     .context_tokens = 32};
     SWEEP(kvsafe_pool_create, &config, &pool);
     trial.watch(pool);
-    for (size_t index = 0; index < planes.size(); ++index) {
+    kvsafe_pool_info limits{.struct_size = sizeof limits};
+    NEVER_FAILS(kvsafe_pool_get_info, pool, &limits);
+    for (uint32_t index = 0; index < planes.size(); ++index) {
       planes_.push_back({.struct_size = sizeof(kvsafe_plane)});
       NEVER_FAILS(kvsafe_pool_get_plane, pool, index, &planes_.back());
     }
@@ -72,7 +74,7 @@ class Engine {
     const kvsafe_endpoint_config config{
         .struct_size = sizeof config, .network = &network, .log = discard_log};
     SWEEP(kvsafe_endpoint_create, pool, &config, &endpoint);
-    SWEEP(kvsafe_endpoint_get_address, endpoint, address.data(), address.size());
+    SWEEP(kvsafe_endpoint_get_info, endpoint, &info);
   }
 
   void fill(const kvsafe_region& region) const {
@@ -133,7 +135,7 @@ class Engine {
   kvsafe_pool pool{};
   kvsafe_lease lease{};
   kvsafe_endpoint endpoint{};
-  std::array<char, KVSAFE_ADDRESS_SIZE> address{};
+  kvsafe_endpoint_info info{sizeof info};
 
  private:
   // Visits each head of each slot, with what belongs there.
@@ -186,7 +188,7 @@ struct Pair {
     const kvsafe_region rest = positions(kBlockTokens, kPromptTokens);
     kvsafe_transfer transfer{};
     trial.after_failure = [this] { destination.expect_no_write_was_begun_at(kBlockTokens); };
-    SWEEP(kvsafe_transfer_pull, destination.endpoint, source.address.data(), ticket.data(),
+    SWEEP(kvsafe_transfer_pull, destination.endpoint, source.info.address, ticket.data(),
           ticket_size, destination.lease, &rest, nullptr, trial.queue(), kPulling, &transfer);
     trial.after_failure = {};
     return transfer;
@@ -205,6 +207,9 @@ void basics(Trial& trial) {
     trial.never_fails(name, [=](kvsafe_error*) { return *function() ? KVSAFE_OK : KVSAFE_E_IO; });
   };
   gives_text("kvsafe_version", kvsafe_version);
+  trial.never_fails("kvsafe_version_number", [](kvsafe_error*) {
+    return kvsafe_version_number() == KVSAFE_VERSION_NUMBER ? KVSAFE_OK : KVSAFE_E_IO;
+  });
   gives_text("kvsafe_code_name", [] { return kvsafe_code_name(KVSAFE_E_OUT_OF_MEMORY); });
   gives_text("kvsafe_state_name", [] { return kvsafe_state_name(KVSAFE_STATE_FAILED); });
   gives_text("kvsafe_phase_name", [] { return kvsafe_phase_name(KVSAFE_PHASE_QUEUE); });
@@ -212,7 +217,7 @@ void basics(Trial& trial) {
   kvsafe_queue queue{};
   int fd = -1;
   SWEEP(kvsafe_queue_create, &queue);
-  NEVER_FAILS(kvsafe_queue_fd, queue, &fd);
+  NEVER_FAILS(kvsafe_queue_get_fd, queue, &fd);
   NEVER_FAILS(kvsafe_queue_release, queue);
 
   std::array<char, KVSAFE_TICKET_SIZE> ticket{};
@@ -220,7 +225,7 @@ void basics(Trial& trial) {
   size_t size = 0;
   OK(kvsafe_ticket_create, 0, ticket.data(), ticket.size(), &size);
   SWEEP(kvsafe_ticket_derive, ticket.data(), size, 1, ticket.data(), ticket.size(), &size);
-  SWEEP(kvsafe_routes, 4, 4, 2, routes.data(), routes.size(), sizeof routes[0], &size);
+  SWEEP(kvsafe_route_list, 4, 4, 2, routes.data(), routes.size(), sizeof routes[0], &size);
 
   const char* path = "a-key-that-is-never-used";
   SWEEP(kvsafe_key_generate, path);
@@ -275,8 +280,14 @@ void picked_pages(Trial& trial) {
   layout.groups = &group;
   layout.group_count = 1;
   layout.group_stride = sizeof group;
-  const kvsafe_pool_config config{sizeof config, &layout, "m", 32, 0, nullptr, 1, 1,
-                                  trial.queue(), kLiving};
+  const kvsafe_pool_config config{.struct_size = sizeof config,
+                                  .layout = &layout,
+                                  .model_id = "m",
+                                  .context_tokens = 32,
+                                  .host_picks_pages = 1,
+                                  .reserved_pages = 1,
+                                  .end_queue = trial.queue(),
+                                  .end_user_data = kLiving};
   kvsafe_pool pool{};
   SWEEP(kvsafe_pool_create, &config, &pool);
   trial.watch(pool);
@@ -293,7 +304,7 @@ void picked_pages(Trial& trial) {
   }
   const kvsafe_step_tables tables{sizeof tables, pages.data(), 3};
   for (const uint64_t first : {0, 5}) {
-    const std::array<kvsafe_batch_row, 2> rows = {
+    const std::array<kvsafe_row, 2> rows = {
         {{sizeof rows[0], leases[0], first, 5}, {sizeof rows[0], leases[1], first, 5}}};
     kvsafe_pin pin{};
     SWEEP(kvsafe_pin_step, pool, rows.data(), rows.size(), sizeof rows[0], &tables, 1,
@@ -358,7 +369,7 @@ void refused_transfer(Trial& trial) {
   trial.set_sparing(true);
   Pair pair(trial);
   const kvsafe_transfer offer = pair.offer();
-  SWEEP(kvsafe_transfer_refuse, pair.destination.endpoint, pair.source.address.data(),
+  SWEEP(kvsafe_transfer_refuse, pair.destination.endpoint, pair.source.info.address,
         pair.ticket.data(), pair.ticket_size, KVSAFE_E_POOL_FULL, "there is no room for it here");
   CHECK(trial.ends(kOffering, KVSAFE_STATE_FAILED));
   NEVER_FAILS(kvsafe_transfer_release, offer);

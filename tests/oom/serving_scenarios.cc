@@ -156,15 +156,16 @@ constexpr kvsafe_node_config kBuiltIn{.model_path = kModelFolder, .threads = 2, 
 
 void tokenizer(Trial& trial) {
   kvsafe_tokenizer opened{};
-  SWEEP(kvsafe_tokenizer_open, kModelFolder, &opened);
+  SWEEP(kvsafe_tokenizer_create, kModelFolder, &opened);
   const std::string_view text = "ababababababababa e\u0301<|the end of the text|>";
   const std::vector<uint32_t> expected = {2, 6, 6, 6, 6, 0, 2, 3, 4, 8};
   std::vector<uint32_t> tokens(expected.size());
   size_t count = 0;
-  SWEEP(kvsafe_tokenize, opened, text.data(), text.size(), 0, tokens.data(), tokens.size(), &count);
+  SWEEP(kvsafe_tokenizer_encode, opened, text.data(), text.size(), 0, tokens.data(), tokens.size(),
+        &count);
   CHECK(tokens == expected);
   std::string back(32, '\0');
-  SWEEP(kvsafe_detokenize, opened, tokens.data(), count, back.data(), back.size(), &count);
+  SWEEP(kvsafe_tokenizer_decode, opened, tokens.data(), count, back.data(), back.size(), &count);
   CHECK(back.substr(0, count) == " ababababababababa \u00e9");
   NEVER_FAILS(kvsafe_tokenizer_release, opened);
 }
@@ -199,12 +200,12 @@ class AllOptions {
   }
 
   Trial& trial;
-  kvsafe_request_options options{.repetition_penalty = 1.01F,
-                                 .frequency_penalty = 2,
-                                 .presence_penalty = 2,
-                                 .top_k = 5,
+  kvsafe_request_options options{.top_k = 5,
                                  .top_p = 0.99F,
                                  .min_p = 0.001F,
+                                 .repetition_penalty = 1.01F,
+                                 .frequency_penalty = 2,
+                                 .presence_penalty = 2,
                                  .top_logprobs = 3};
 };
 
@@ -217,9 +218,23 @@ void built_in_runner(Trial& trial) {
   trial.ends(kFirst);
 }
 
+void text_request(Trial& trial) {
+  trial.set_sparing(true);
+  kvsafe_node_config config{};
+  OK(kvsafe_tokenizer_create, kModelFolder, &config.tokenizer);
+  Node node(trial, config);
+  OK(kvsafe_tokenizer_release, config.tokenizer);
+  trial.set_sparing(false);
+  kvsafe_request submitted{};
+  SWEEP(kvsafe_request_submit_text, node.handle, "abab a", 6, nullptr, trial.queue(), kFirst,
+        &submitted);
+  CHECK(trial.ends(kFirst));
+  OK(kvsafe_request_release, submitted);
+}
+
 void request(Trial& trial) {
   kvsafe_node_config config{.network = &kDialling};
-  OK(kvsafe_tokenizer_open, kModelFolder, &config.tokenizer);
+  OK(kvsafe_tokenizer_create, kModelFolder, &config.tokenizer);
   Node prefill(trial, kPrefill);
   Node decode(trial, config);
   OK(kvsafe_tokenizer_release, config.tokenizer);
@@ -281,7 +296,7 @@ void nodes_released_in_use(Trial& trial) {
 template <uint32_t kExposedRole>
 void exposed_requests(Trial& trial) {
   kvsafe_node_config config{.network = &kDialling};
-  OK(kvsafe_tokenizer_open, kModelFolder, &config.tokenizer);
+  OK(kvsafe_tokenizer_create, kModelFolder, &config.tokenizer);
   Node prefill(trial, kPrefill, kExposedRole == KVSAFE_ROLE_PREFILL);
   Node decode(trial, config, kExposedRole == KVSAFE_ROLE_DECODE);
   OK(kvsafe_tokenizer_release, config.tokenizer);
@@ -336,7 +351,7 @@ void operations(Trial& trial) {
   SWEEP(kvsafe_node_get_health, node.handle, &health);
   CHECK(health.live && health.ready);
   SWEEP(kvsafe_node_reload_keys, node.handle);
-  std::string text(KVSAFE_METRICS_SIZE, '\0');
+  std::string text(size_t{1} << 16, '\0');
   size_t size = 0;
   SWEEP(kvsafe_node_get_metrics, node.handle, text.data(), text.size(), &size);
   CHECK(text.starts_with("# HELP"));
@@ -363,7 +378,7 @@ void shared_scope(Trial& trial) {
   const std::vector<uint32_t> prompt = toy::prompt(9);
   std::array<uint64_t, 2> hashes{};
   size_t count = 0;
-  SWEEP(kvsafe_prefix_hashes, shared, prompt.data(), prompt.size(), 4, hashes.data(), 2, &count);
+  SWEEP(kvsafe_scope_hash_pages, shared, prompt.data(), prompt.size(), 4, hashes.data(), 2, &count);
   CHECK(count == 2);
   for (const kvsafe_scope made : {own, shared}) OK(kvsafe_scope_release, made);
 }
@@ -389,6 +404,10 @@ void inspection(Trial& trial) {
   size_t count = 0;
   SWEEP(kvsafe_network_inspect, &kDialling, checks.data(), checks.size(), sizeof checks[0], &count);
   CHECK(count > 0 && checks[0].result == KVSAFE_OK);
+  trial.sweep("kvsafe_feature_check", [](kvsafe_error* error) {
+    const kvsafe_code code = kvsafe_feature_check("verbs", error);
+    return code == KVSAFE_E_UNSUPPORTED ? KVSAFE_OK : code;  // The build may lack it.
+  });
 }
 
 using enum Scenario::Victim;
@@ -398,6 +417,7 @@ constexpr auto kServingScenarios = std::to_array<Scenario>({
     {"plan", kCaller, plan},
     {"built_in_runner", kCaller, built_in_runner},
     {"request", kCaller, request},
+    {"text_request", kCaller, text_request},
     {"late_step", kCaller, late_step},
     {"failed_step", kCaller, failed_step},
     {"drain_runs_out_of_time", kCaller, drain_runs_out_of_time},

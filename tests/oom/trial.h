@@ -22,7 +22,7 @@
 
 namespace kvsafe::oom {
 
-inline constexpr uint32_t kPatienceMs = 120'000;  // Only so that a hang fails rather than stalls.
+inline constexpr uint64_t kPatienceMs = 120'000;  // Only so that a hang fails rather than stalls.
 
 // Names the trial and ends the process, in which nothing can be counted any more.
 [[noreturn]] void give_up(const std::string& why);

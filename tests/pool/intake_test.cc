@@ -89,7 +89,7 @@ class Landed : public testing::Test {
   void start_again() {
     arrival.reset();
     lease = destination.claim(prompt_of(10));
-    arrival = std::make_shared<Arrival>(must(lease.begin_write(whole)));
+    arrival = must(Arrival::begin(lease, whole));
     intake = std::make_shared<Intake>(arrival, whole);
   }
 
@@ -99,7 +99,7 @@ class Landed : public testing::Test {
   Bytes bytes;
   Checksums checksums;
   Lease lease = destination.claim(prompt_of(10));
-  std::shared_ptr<Arrival> arrival = std::make_shared<Arrival>(must(lease.begin_write(whole)));
+  std::shared_ptr<Arrival> arrival = must(Arrival::begin(lease, whole));
   std::shared_ptr<Intake> intake = std::make_shared<Intake>(arrival, whole);
 };
 
@@ -150,8 +150,7 @@ TEST(Intake, NeverReadsADevicesMemoryAndPinsItUntilItIsZeroed) {
   TestPool pool({.on_device = true});
   {
     Lease lease = pool.claim(prompt_of(8));
-    Intake intake(std::make_shared<Arrival>(must(lease.begin_write(pool.all(0, 8)))),
-                  pool.all(0, 8));
+    Intake intake(must(Arrival::begin(lease, pool.all(0, 8))), pool.all(0, 8));
     intake.begin_landing();
     intake.note_landed(intake.size_bytes());
   }

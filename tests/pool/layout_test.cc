@@ -3,6 +3,7 @@
 #include <random>
 #include <set>
 
+#include "pool/coverage.h"
 #include "tests/support/matchers.h"
 #include "tests/support/test_pool.h"
 
@@ -33,12 +34,13 @@ TEST(Layout, EachMistakeIsRefusedByName) {
   const std::vector<std::pair<std::string, Change>> mistakes = {
       {"0 planes", [](auto& layout, auto&) { layout.planes = nullptr; }},
       {"4097 planes", [](auto& layout, auto&) { layout.plane_count = 4097; }},
-      {"plane_stride", [](auto& layout, auto&) { layout.plane_stride = 0; }},
+      {"stride of kvsafe_plane", [](auto& layout, auto&) { layout.plane_stride = 0; }},
       {"0 pages", [](auto& layout, auto&) { layout.page_count = 0; }},
       {"2147483648 pages", [](auto& layout, auto&) { layout.page_count = uint64_t{1} << 31; }},
       {"page_tokens is 65537", [](auto& layout, auto&) { layout.page_tokens = 65537; }},
       {"must divide", [](auto& layout, auto&) { layout.block_tokens = 3; }},
-      {"plane 1: dtype 9", [](auto&, auto& planes) { planes[1].dtype = 9; }},
+      {"its array's stride", [](auto&, auto& planes) { planes[0].struct_size += 8; }},
+      {"dtype is not set", [](auto&, auto& planes) { planes[1].dtype = 0; }},
       {"head_size is 0", [](auto&, auto& planes) { planes[1].head_size = 0; }},
       {"8388608", [](auto&, auto& planes) { planes[0].head_size = planes[0].head_count = ~0U; }},
       {"group 2 is out of order", [](auto&, auto& planes) { planes[1].group = 2; }},
@@ -67,6 +69,8 @@ TEST(Layout, EachMistakeIsRefusedByName) {
   }
   EXPECT_TRUE(is_error(parse_changed([](auto&, auto& planes) { planes[0].flags = 4; }),
                        Code::kUnsupported));
+  EXPECT_TRUE(is_error(parse_changed([](auto&, auto& planes) { planes[1].dtype = 9; }),
+                       Code::kUnsupported, {"plane 1: dtype 9"}));
 }
 
 alignas(4096) std::array<std::byte, 32768> host_memory;

@@ -281,16 +281,16 @@ TEST_F(Leasing, SharedPagesGoOnlyToTheSameScopeAndEveryTokenFromPositionZero) {
   EXPECT_TRUE(refused(prompt, {prefix[0], other_prefix[1]}));  // The same tokens, in another past.
 }
 
-TEST(PageGroup, AuditFindsAPageWithTwoOwnersThoughTheTotalsBalance) {
-  PageGroup group = must(PageGroup::make(4, true, false));
-  const PageIndex page = group.take(Owner{1}, 0);
-  group.give_back(page, Owner{1});
-  EXPECT_TRUE(is_ok(group.audit()));
-  group.change_tag(page).owner = Owner{2};
-  EXPECT_TRUE(is_error(group.audit(), Code::kInternal, {"page 0 is free 1 times"}));
-  EXPECT_THROW(group.take(Owner{3}, 0), std::logic_error);
-  group.give_back(page, Owner{1});
-  EXPECT_TRUE(is_error(group.audit(), Code::kInternal, {"other than their owner"}));
+TEST(PageSet, AuditFindsAPageWithTwoOwnersThoughTheTotalsBalance) {
+  PageSet set = must(PageSet::make(4, true, false));
+  const PageIndex page = set.take(Owner{1}, 0);
+  set.give_back(page, Owner{1});
+  EXPECT_TRUE(is_ok(set.audit()));
+  set.change_tag(page).owner = Owner{2};
+  EXPECT_TRUE(is_error(set.audit(), Code::kInternal, {"page 0 is free 1 times"}));
+  EXPECT_THROW(set.take(Owner{3}, 0), std::logic_error);
+  set.give_back(page, Owner{1});
+  EXPECT_TRUE(is_error(set.audit(), Code::kInternal, {"other than their owner"}));
 }
 
 }  // namespace

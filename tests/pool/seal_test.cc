@@ -25,7 +25,7 @@ class Sealing : public testing::Test {
   // Delivers `bytes` for all of `prompt`, as a transport would.
   Status receive(const Prompt& prompt, const Bytes& bytes, const Manifest& manifest) {
     Lease lease = destination.claim(prompt);
-    const auto arrival = std::make_shared<Arrival>(must(lease.begin_write(whole)));
+    const auto arrival = must(Arrival::begin(lease, whole));
     destination->memory().scatter(arrival->destination(whole),
                                   Buffer::of(std::make_shared<Bytes>(bytes)), nullptr, must<void>);
     Status verdict;

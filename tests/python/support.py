@@ -1,9 +1,9 @@
 """Prompts, waiting, and `kvsafe generate` as the tests use it."""
 
 import json
+import os
 import random
 import subprocess
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,15 +26,17 @@ PROSE = (
 )
 
 
+def lacking(reason):
+    """Skips a test for want of a prerequisite, except in CI."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def random_prompt(token_count, vocab_size=VOCAB_SIZE):
     return random.Random(token_count).choices(range(vocab_size), k=token_count)
 
 
 def wait_until(condition, pause_s=0.01):
-    deadline = time.monotonic() + PATIENCE_S
-    while not condition():
-        assert time.monotonic() < deadline, f"still waiting after {PATIENCE_S} s"
-        time.sleep(pause_s)
+    harness.wait_until(condition, PATIENCE_S, pause_s)
 
 
 def write_requests(path, requests):

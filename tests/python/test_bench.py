@@ -12,8 +12,8 @@ from transformers import AutoModelForCausalLM
 
 import checkpoints
 from kvtools import harness
-from kvtools.bench import turns
-from kvtools.bench.model import checks, neighbours, scheduler, speed
+from kvtools.bench import neighbours, turns
+from kvtools.bench.model import checks, scheduler, speed
 from kvtools.bench.model.ours import steady_rate
 from kvtools.bench.rows import Ceiling, Row, Target
 from kvtools.bench.serving import traffic
@@ -173,7 +173,6 @@ def test_a_verdict_needs_both_halves_of_a_target_unless_either_will_do():
 
 
 def test_ledger_gives_a_row_for_each_target():
-    command = [sys.executable, "-m", "kvtools.bench.ledger", "--pages", "1", "--json"]
-    rows = [json.loads(line) for line in subprocess.check_output(command).splitlines()]
+    rows = bench("ledger", "--pages=1")
     assert len(rows) == 9
     assert all(row["ours"] > 0 and row["target"] for row in rows)

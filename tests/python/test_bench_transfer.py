@@ -14,7 +14,7 @@ from kvtools import harness, namespaces
 from kvtools.bench.transfer import measure, remote, sites
 from kvtools.bench.transfer.contenders import Pages
 from kvtools.bench.transfer.peers.engine import PagedEngine, PeerError, Setup
-from support import PATIENCE_S
+from support import PATIENCE_S, lacking
 
 BENCH = [sys.executable, "-m", "kvtools.bench.transfer"]
 SMALL = ["--json", "--mib", "16", "--runs", "1", "--page-size", "32KiB"]
@@ -45,7 +45,7 @@ def test_it_runs_between_two_hosts_and_names_the_peers_that_did_not(key_file):
         try:
             source, destination = stack.enter_context(namespaces.linked_hosts(lossy=False))
         except namespaces.UnavailableError as error:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+            lacking(str(error))
         command = [*BENCH, "--key-file", key_file]
         serve = [*source.launcher, *command, "--serve", f"{source.address}:0"]
         server = stack.enter_context(

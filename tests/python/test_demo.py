@@ -14,20 +14,16 @@ from kvtools import demo, harness
 from support import PATIENCE_S, wait_until
 
 
-@contextlib.contextmanager
 def start_demo(*arguments):
-    with subprocess.Popen(
+    process = subprocess.Popen(
         [sys.executable, "-m", "kvtools.demo", *arguments],
         env=os.environ | {"PYTHONPATH": harness.ROOT / "tools"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
         start_new_session=True,
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+    )
+    return harness.killed_after(process)
 
 
 def survivors(process):

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 
 import checkpoints
 from kvtools import harness
-from support import kvsafe, random_prompt
+from support import kvsafe, lacking, random_prompt
 
 IS_REAL = bool(os.environ.get("KVSAFE_REAL_GPU"))
 DOUBLES = harness.BUILD / "tests/doubles"
@@ -24,7 +24,7 @@ REQUESTS = [
 def gpu(monkeypatch):
     if not IS_REAL:
         if not (DOUBLES / "libnccl.so.2").exists():
-            (pytest.fail if os.environ.get("CI") else pytest.skip)("built without CUDA or NCCL")
+            lacking("built without CUDA or NCCL")
         monkeypatch.setenv("LD_LIBRARY_PATH", str(DOUBLES))
     # NCCL lets two processes share a GPU only if it takes them for two hosts.
     monkeypatch.setenv("NCCL_HOSTID", "decode")

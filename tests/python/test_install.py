@@ -1,11 +1,13 @@
 """What `cmake --install` leaves is enough to build against and run, wherever it is moved."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
+import shells
 from kvtools import harness
 from support import kvsafe
 
@@ -50,8 +52,8 @@ def run(*command, **environment):
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("install")
-    run("cmake", "--install", harness.BUILD, "--prefix", folder / "first")
-    return (folder / "first").rename(folder / "moved")
+    run("cmake", "--install", harness.BUILD, "--prefix", "/opt/first", DESTDIR=folder)
+    return (folder / "opt/first").rename(folder / "moved")
 
 
 def installed(prefix, name):
@@ -85,10 +87,80 @@ def test_cmake_project_finds_the_package(prefix, source, tmp_path):
     assert run(tmp_path / "build/user") == version
 
 
+@pytest.mark.parametrize(("version", "serves"), [("1", True), ("1.999", False), ("0.9", False)])
+def test_package_serves_only_earlier_releases_of_its_soname(prefix, tmp_path, version, serves):
+    project = f"project(user NONE)\nfind_package(kvsafe {version} PATHS {prefix} NO_DEFAULT_PATH)\n"
+    (tmp_path / "CMakeLists.txt").write_text(project + 'message(STATUS "serves ${kvsafe_FOUND}")')
+    said = run("cmake", "-GNinja", "-Wno-dev", "-S", tmp_path, "-B", tmp_path / "build")
+    assert f"serves {serves:d}" in said
+
+
+def test_debian_lists_every_symbol(prefix):
+    exported = run("nm", "-D", "--defined-only", "-j", installed(prefix, "libkvsafe.so.1"))
+    listed = (harness.ROOT / "pkgconfig/debian/libkvsafe1.symbols").read_text()
+    symbol = re.compile(r"(kvsafe_\w+)@+(\S+)")
+    assert set(symbol.findall(listed)) == set(symbol.findall(exported)) != set()
+
+
 def test_command_runs_with_the_library_beside_it(prefix, tmp_path):
     assert f"libkvsafe.so.1 => {prefix}" in run("ldd", prefix / "bin/kvsafe")
     run(prefix / "bin/kvsafe", "keygen", tmp_path / "key")
     assert (tmp_path / "key").stat().st_size > 0
+
+
+def help_lists(pattern, *command):
+    found = set(re.findall(pattern, kvsafe(*command, "--help").stdout, re.MULTILINE))
+    assert found
+    return found
+
+
+def options_of(command):
+    return help_lists(r"(?:^  |,)(--?[a-z][a-z-]*)", command)
+
+
+@pytest.fixture(scope="module")
+def commands():
+    return help_lists(r"^  ([a-z]+)  ")
+
+
+def man(prefix, page):
+    environment = os.environ | {"MANPATH": str(prefix / "share/man"), "LC_ALL": "C.UTF-8"}
+    shown = subprocess.run(
+        ["man", "--warnings", page], env=environment, capture_output=True, text=True, check=True
+    )
+    assert not shown.stderr
+    return shown.stdout
+
+
+def test_man_pages_have_every_command_and_option(prefix, commands):
+    assert set(re.findall(r"kvsafe-(\w+)\(1\)", man(prefix, "kvsafe"))) == commands
+    for command in commands:
+        assert options_of(command) <= set(re.split(r"[\s,]+", man(prefix, f"kvsafe-{command}")))
+
+
+def test_bash_completes_every_command_and_option(prefix, commands, tmp_path):
+    def offers(line):
+        return shells.completions("bash", line, prefix / "share", tmp_path)
+
+    assert offers("kvsafe ") == commands | {"-h", "--help", "--version"}
+    for command in commands:
+        assert offers(f"kvsafe {command} -") == options_of(command)
+
+
+@pytest.mark.parametrize("shell", ["bash", "fish", "zsh"])
+def test_completion_offers_what_an_option_takes(prefix, tmp_path, shell):
+    def offers(line):
+        return shells.completions(shell, line, prefix / "share", tmp_path)
+
+    (tmp_path / "my.key").touch()
+    (tmp_path / "model").mkdir()
+    assert offers("kvsafe pre") == {"prefill", "preflight"}
+    assert offers("kvsafe generate --json --top-") == {"--top-k", "--top-p", "--top-logprobs"}
+    assert offers("kvsafe plan --kv-dtype f") == {"f16", "f32", "fp8"}
+    assert offers("kvsafe prefill --model m") == {"model"}
+    assert offers("kvsafe prefill --listen [::1]:0 --key-file m") == {"model", "my.key"}
+    assert offers("kvsafe keygen m") == {"model", "my.key"}
+    assert offers("kvsafe prefill --threads m") == set()
 
 
 def test_verbs_module_moves_with_the_library_which_does_not_need_it(prefix, source, tmp_path):

@@ -1,7 +1,6 @@
 """Real processes on two hosts survive packet loss, partitions and kill -9, under load."""
 
 import contextlib
-import os
 import re
 import time
 
@@ -11,7 +10,7 @@ import checkpoints
 from kvtools import namespaces
 from kvtools.harness import PrefillProcess
 from load import IN_FLIGHT, Load
-from support import PATIENCE_S, kvsafe, random_prompt, wait_until, write_requests
+from support import PATIENCE_S, kvsafe, lacking, random_prompt, wait_until, write_requests
 
 CONTEXT_TOKENS = 1024
 
@@ -54,7 +53,7 @@ def hosts():
         try:
             decode, prefill = stack.enter_context(namespaces.linked_hosts())
         except namespaces.UnavailableError as error:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+            lacking(str(error))
         yield {"decode": decode, "prefill": prefill}
 
 

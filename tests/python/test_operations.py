@@ -108,6 +108,8 @@ def test_metrics_events_and_trace_id_reach_the_prefill_nodes_operator(
 
     events = [json.loads(line) for line in files["events"].read_text().splitlines()]
     assert [event["sequence"] for event in events] == [1, 2, 3, 4, 5]
+    stored = [event["page_hash"] for event in events if event["event"] == "page_stored"]
+    assert len(set(stored)) == 4
     assert [event["trace_id"] for event in events if event["event"] == "audit"] == [TRACE_ID]
     assert "acme" not in files["events"].read_text() + files["metrics_file"].read_text()
 

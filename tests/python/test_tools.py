@@ -12,8 +12,8 @@ from kvtools import harness
 
 
 @pytest.mark.skipif(
-    not (os.environ.get("CI") or shutil.which("clang-tidy-19")),
-    reason="clang-tidy-19 is missing; ./dev lint installs it",
+    not (os.environ.get("CI") or shutil.which("clang-tidy-22")),
+    reason="clang-tidy-22 is missing; ./dev lint installs it",
 )
 def test_tidy_skips_a_unit_only_while_its_inputs_are_those_that_passed(tmp_path):
     (tmp_path / ".clang-tidy").write_text(

@@ -76,12 +76,12 @@ class CpuRig {
     Completion<> done = [promise = std::move(promise)](Status status) mutable {
       promise.set_value(std::move(status));
     };
-    runner_.submit({sizeof(kvsafe_step),
-                    {},
-                    sequences.data(),
-                    sequences.size(),
-                    sizeof(kvsafe_sequence),
-                    verdicts.data()},
+    runner_.submit({{sizeof(kvsafe_step),
+                     {},
+                     sequences.data(),
+                     sequences.size(),
+                     sizeof(kvsafe_sequence),
+                     verdicts.data()}},
                    std::move(done));
     return result.get();
   }

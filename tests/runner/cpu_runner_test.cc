@@ -97,7 +97,7 @@ TEST_P(CpuRunner, Bf16ActivationsStayCloseOrAreRefusedByName) {
   const auto load = [&](Dtype dtype) {
     return load_cpu_runner(open(), {.activation_dtype = dtype});
   };
-  EXPECT_TRUE(is_error(load(Dtype::kF16), Code::kInvalidArgument, {"activation_dtype is f16"}));
+  EXPECT_TRUE(is_error(load(Dtype::kF16), Code::kUnsupported, {"activation_dtype is f16"}));
   EXPECT_TRUE(is_error(load(Dtype::kBf16), Code::kUnsupported, {"bf16 weights", ".weight is f32"}));
   spec.dtype = Dtype::kBf16;
   if (!cpu::best_kernels().multiplies_pairs()) {

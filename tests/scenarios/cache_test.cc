@@ -230,12 +230,12 @@ TEST_F(Caching, RouterHearsOfEachBlockUnderTheHashThatItCanWorkOut) {
   std::vector<std::tuple<Notice::Kind, uint64_t, uint64_t>> heard;
   heard.reserve(decode.notices.size());
   for (const Notice& one : decode.notices)
-    heard.emplace_back(one.kind, one.block_hash, one.parent_hash);
+    heard.emplace_back(one.kind, one.page_hash, one.parent_hash);
   using enum Notice::Kind;
-  EXPECT_EQ(heard, (decltype(heard){{kBlockStored, hashes[0], 0},
-                                    {kBlockStored, hashes[1], hashes[0]},
-                                    {kBlockRemoved, hashes[1], hashes[0]},
-                                    {kBlockRemoved, hashes[0], 0}}));
+  EXPECT_EQ(heard, (decltype(heard){{kPageStored, hashes[0], 0},
+                                    {kPageStored, hashes[1], hashes[0]},
+                                    {kPageRemoved, hashes[1], hashes[0]},
+                                    {kPageRemoved, hashes[0], 0}}));
 }
 
 }  // namespace

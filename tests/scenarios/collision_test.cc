@@ -1,22 +1,19 @@
-// This program's own definitions replace xxHash's, so every hash of a prefix or a scope is the
-// same.
+// This program's own best_xxh3() replaces the library's, so every hash of a prefix or a scope is
+// the same.
 
+#include "base/xxh3.h"
 #include "pool/label.h"
 #include "tests/support/cluster.h"
 
-// NOLINTBEGIN(readability-identifier-naming)
-extern "C" {
-uint64_t XXH3_64bits(const void* /*bytes*/, size_t /*size*/) { return 7; }
-uint64_t XXH3_64bits_dispatch(const void* /*bytes*/, size_t /*size*/) { return 7; }
-struct WideHash {
-  uint64_t low;
-  uint64_t high;
-};
-WideHash XXH3_128bits_digest(const void* /*state*/) { return {7, 7}; }
-}
-// NOLINTEND(readability-identifier-naming)
-
 namespace kvsafe {
+
+const Xxh3& best_xxh3() {
+  static Xxh3 constant = kXxh3Baseline;
+  constant.hash64 = [](const void*, size_t) -> uint64_t { return 7; };
+  constant.finish = [](const void*, uint64_t* low, uint64_t* high) { *low = *high = 7; };
+  return constant;
+}
+
 namespace {
 
 using Collisions = CachingCluster;

@@ -57,7 +57,7 @@ TEST_P(Ranks, StagesPageSizesAndOrdersMayAllDifferAtOnce) {
   EXPECT_TRUE(Handoff(from, to, count_up(15)).run());
 }
 
-TEST_P(Ranks, Fault5AShardThatIsMissingDoubledOrOfTheWrongHeadFailsEveryRank) {
+TEST_P(Ranks, AShardThatIsMissingDoubledOrOfTheWrongHeadFailsEveryRank) {
   deploy(from, {}, 4);
   deploy(to, {}, 2);
   for (const std::string_view fault : {"missing", "doubled", "wrong head"}) {
@@ -89,6 +89,24 @@ TEST_P(Ranks, Fault5AShardThatIsMissingDoubledOrOfTheWrongHeadFailsEveryRank) {
     }
   }
   EXPECT_TRUE(Handoff(from, to, prompt).run());
+}
+
+TEST_P(Ranks, AVerdictAwaitsAPullFromTheCallThatStartsIt) {
+  deploy(from, {});
+  deploy(to, {});
+  for (int turn = 0; turn < 5; ++turn) {  // As many as the pools hold.
+    Handoff handoff(from, to, prompt);
+    handoff.compute();
+    handoff.receive();
+    Handoff::Part& part = handoff.parts.at(0);
+    Handoff::pull(part);
+    ASSERT_EQ(handoff.verdict(), KVSAFE_E_INVALID_STATE) << handoff.complaint;
+    Handoff::offer(part);
+    Handoff::send(part);
+    handoff.await_pulls();
+    ASSERT_EQ(handoff.verdict(), KVSAFE_OK) << handoff.complaint;
+    handoff.commit();
+  }
 }
 
 TEST_P(Ranks, ASourceThatGoesAwayFailsEveryRankAndLeavesNoOtherScopesBytes) {
@@ -204,8 +222,8 @@ TEST(Routes, GiveEachDestinationEachOfItsShardsOnceFromARankThatHoldsIt) {
     for (const uint32_t far : {1, 2, 3, 6, 12, 18}) {
       std::vector<kvsafe_route> routes(256);
       size_t count = 0;
-      cli::call(kvsafe_routes, kShards, near, far, routes.data(), routes.size(), sizeof routes[0],
-                &count);
+      cli::call(kvsafe_route_list, kShards, near, far, routes.data(), routes.size(),
+                sizeof routes[0], &count);
       std::map<std::pair<uint32_t, uint32_t>, int> times;
       for (const kvsafe_route& route : std::span(routes).first(count)) {
         for (uint32_t at = route.first_shard; at < route.first_shard + route.shard_count; ++at) {
@@ -218,7 +236,7 @@ TEST(Routes, GiveEachDestinationEachOfItsShardsOnceFromARankThatHoldsIt) {
     }
   }
   size_t count = 0;
-  EXPECT_REFUSED(cli::call(kvsafe_routes, 6, 4, 1, nullptr, 0, sizeof(kvsafe_route), &count),
+  EXPECT_REFUSED(cli::call(kvsafe_route_list, 6, 4, 1, nullptr, 0, sizeof(kvsafe_route), &count),
                  KVSAFE_E_INVALID_ARGUMENT, "4 ranks cannot hold 6 shards");
 }
 

@@ -35,7 +35,8 @@ class Transfer : public Cluster {
     const Region into = region.value_or(destination->pool.all(0, lease.prompt().tokens.size()));
     Transfers& transfers = destination->transfers();
     transfers.pulls.open(
-        transfers.peers.dial(source->address), ticket, must(lease.begin_write(into)),
+        transfers.peers.dial(source->address), ticket,
+        Arrival::Part(must(Arrival::begin(lease, into))),
         [this](const Delivery& so_far, uint64_t) { last_transport = so_far.transport; },
         record(ended));
     return ended;

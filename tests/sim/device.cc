@@ -100,7 +100,7 @@ Device::Device(Run& run, SimLoop& loop, const NodeBlueprint& node, const toy::Fl
             std::make_unique<Copies>(*this, node.has_host_memory)),
       checker_(run, *pool_) {}
 
-void Device::submit(const kvsafe_step& step, Completion<> done) {
+void Device::submit(const RunnerStep& step, Completion<> done) {
   const Shelter shelter;
   auto touches = checker_.begin(step);
   const Duration step_time = delay(kStepTime, Fault::kLateStep);

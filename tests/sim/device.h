@@ -15,7 +15,7 @@ class Device final : public Runner {
  public:
   Device(Run& run, SimLoop& loop, const NodeBlueprint& node, const toy::Flaws& flaws);
 
-  void submit(const kvsafe_step& step, Completion<> done) override;
+  void submit(const RunnerStep& step, Completion<> done) override;
 
   // Told how long each step will take, as it starts.
   Function<void(Duration)> on_step;

@@ -60,9 +60,9 @@ void Process::purge(const char* tenant) {
 
 void Process::post(const Notice& notice) {
   if (notice.kind == Notice::Kind::kAudit) return;
-  const bool is_stored = notice.kind == Notice::Kind::kBlockStored;
+  const bool is_stored = notice.kind == Notice::Kind::kPageStored;
   announced_count_ += is_stored ? 1 : -1;
-  announced_sum_ += is_stored ? notice.block_hash : -notice.block_hash;
+  announced_sum_ += is_stored ? notice.page_hash : -notice.page_hash;
 }
 
 Process::~Process() {

@@ -76,7 +76,7 @@ void HeldCopies::let_go() {
   for (const Task& copy : std::exchange(held, {})) copy();
 }
 
-void SimRunner::submit(const kvsafe_step& step, Completion<> done) {
+void SimRunner::submit(const RunnerStep& step, Completion<> done) {
   ++steps_started;
   largest_batch = std::max(largest_batch, step.sequence_count);
   Duration time = step_time;

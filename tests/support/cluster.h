@@ -24,7 +24,7 @@ class SimRunner final : public Runner {
   static constexpr std::chrono::milliseconds kStepTime{10};
 
   SimRunner(SimLoop& loop, const kvsafe_layout& layout) : loop_(loop), layout_(layout) {}
-  void submit(const kvsafe_step& step, Completion<> done) override;
+  void submit(const RunnerStep& step, Completion<> done) override;
 
   Duration step_time = kStepTime;
   Duration token_time{};  // Added for each token of a step.

@@ -109,11 +109,7 @@ void Engine::shuffle_free_pages() {
   std::ranges::shuffle(leases, random);
 }
 
-std::string Engine::address() const {
-  std::array<char, KVSAFE_ADDRESS_SIZE> address{};
-  cli::call(kvsafe_endpoint_get_address, endpoint_.get(), address.data(), address.size());
-  return address.data();
-}
+std::string Engine::address() const { return cli::address_of(endpoint_.get()); }
 
 kvsafe_stats Engine::stats() const {
   auto stats = cli::defaults<kvsafe_stats>();

@@ -27,7 +27,7 @@ struct Settings {
   Text key_file{};
   Text transport{};
   bool trusts_fabric = false;
-  uint32_t peer_timeout_ms = 0;
+  uint64_t peer_timeout_ms = 0;
 
   bool adopts_memory = false;  // With gaps between its pages.
   uint64_t pool_tokens = 0;

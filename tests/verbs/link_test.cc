@@ -16,10 +16,10 @@
 namespace kvsafe::verbs {
 namespace {
 
-// NOLINTBEGIN(concurrency-mt-unsafe): nothing changes the environment.
+// NOLINTBEGIN(concurrency-mt-unsafe, bugprone-command-processor): fixed commands and environment.
 bool is_in_machine() { return std::getenv("KVSAFE_VM") != nullptr; }
 void shell(const char* command) { ASSERT_EQ(std::system(command), 0) << command; }
-// NOLINTEND(concurrency-mt-unsafe)
+// NOLINTEND(concurrency-mt-unsafe, bugprone-command-processor)
 
 constexpr const char* kWhyNot = "it needs Soft-RoCE: run `./dev vm build/release/tests/verbs_test`";
 

@@ -15,14 +15,14 @@ TEST(Module, LoadsOnlyItsOwnVersion) {
   GTEST_SKIP() << "this build has no verbs module";
 #endif
   EXPECT_TRUE(is_ok(load_stack()));
-  EXPECT_TRUE(is_error(load_module(must(module_folder()), "verbs", "kvsafe-0/verbs-0", ""),
-                       Code::kUnsupported, {"verbs.so", "kvsafe-0/verbs-0", "one build"}));
+  EXPECT_TRUE(is_error(load_module<Stack>("verbs", "kvsafe-0/verbs-0", ""), Code::kUnsupported,
+                       {"verbs.so", "kvsafe-0/verbs-0", "one build"}));
 }
 
 TEST(Module, SaysWhatToInstall) {
   const TempDir folder;
   const auto load = [&] {
-    return load_module(folder.path(), "verbs", kModuleVersion, "rdma-core");
+    return load_module_from(folder.path(), "verbs", kModuleVersion, "rdma-core");
   };
   EXPECT_TRUE(is_error(load(), Code::kUnsupported, {"not installed", folder.path(), "rdma-core"}));
   folder.write("verbs.so", "not a library");

@@ -23,6 +23,9 @@ add_executable(kvsafe_bench_transfer_ceilings EXCLUDE_FROM_ALL transfer_ceilings
 target_include_directories(kvsafe_bench_transfer_ceilings PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(kvsafe_bench_transfer_ceilings PRIVATE
   kvsafe_base OpenSSL::Crypto PkgConfig::xxhash)
+# xxHash's plain symbols use the baseline instruction set; on x86 these pick AVX2 or AVX-512.
+include(CheckLibraryExists)
+check_library_exists("${xxhash_LINK_LIBRARIES}" XXH3_64bits_dispatch "" KVSAFE_HAVE_XXH3_DISPATCH)
 if(KVSAFE_HAVE_XXH3_DISPATCH)
   target_compile_definitions(kvsafe_bench_transfer_ceilings PRIVATE KVSAFE_HAVE_XXH3_DISPATCH)
 endif()

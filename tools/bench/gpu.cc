@@ -194,18 +194,21 @@ class GpuBench {
     const Token token = 0;
     std::vector<const uint32_t*> tables(kRequests);
     std::vector<SequenceInternals> owners(kRequests);
+    std::vector<SequenceInternals*> internals;
     std::vector<kvsafe_sequence> sequences;
     for (size_t i = 0; i < kRequests; ++i) {
       tables[i] = &table_[i * kRequestPages];
       owners[i].owners = {{Owner{i + 1}, UINT64_MAX}};
-      sequences.push_back({sizeof(kvsafe_sequence), &token, 1, kDepth - 1, &tables[i],
-                           kRequestPages, nullptr, &owners[i]});
+      sequences.push_back(
+          {sizeof(kvsafe_sequence), &token, 1, kDepth - 1, &tables[i], kRequestPages, nullptr});
+      internals.push_back(&owners[i]);
     }
     const kvsafe_layout layout{.page_tokens = kPageTokens};
     CudaStep step;
-    step.plan({.sequences = sequences.data(),
-               .sequence_count = kRequests,
-               .sequence_stride = sizeof(kvsafe_sequence)},
+    step.plan({{.sequences = sequences.data(),
+                .sequence_count = kRequests,
+                .sequence_stride = sizeof(kvsafe_sequence)},
+               internals},
               {.vocab_size = 1,
                .context_tokens = kDepth,
                .head_count = kQueryHeads,

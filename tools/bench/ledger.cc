@@ -71,7 +71,11 @@ class Engine {
     }
     const kvsafe_layout layout{sizeof layout,    planes.data(), planes.size(),
                                sizeof planes[0], pages_.size(), kPageTokens};
-    const kvsafe_pool_config config{sizeof config, &layout, "bench", tokens_.size(), 0, nullptr, 1};
+    const kvsafe_pool_config config{.struct_size = sizeof config,
+                                    .layout = &layout,
+                                    .model_id = "bench",
+                                    .context_tokens = tokens_.size(),
+                                    .host_picks_pages = 1};
     pool = decltype(pool)::create(kvsafe_pool_create, &config);
   }
 
@@ -143,11 +147,11 @@ void measure_check() {
   Engine engine(kRows * kStride * kPageTokens, 1, 1);
   engine.adopt();
   std::vector<Lease> leases;
-  std::vector<kvsafe_batch_row> rows;
+  std::vector<kvsafe_row> rows;
   for (size_t row = 0; row < kRows; ++row) {
     leases.push_back(engine.claim(kTokens, engine.pages().subspan(row * kStride, kStride)));
     Engine::write(leases.back());
-    rows.push_back({sizeof(kvsafe_batch_row), leases.back().get(), kTokens, 1});
+    rows.push_back({sizeof(kvsafe_row), leases.back().get(), kTokens, 1});
   }
   std::vector<int64_t> slots(kRows);
   std::vector<uint32_t> table(engine.pages().size());
@@ -213,7 +217,7 @@ class Layers {
       endpoints_[side] =
           Endpoint::create(kvsafe_endpoint_create, engines_[side].pool.get(), &config);
     }
-    call(kvsafe_endpoint_get_address, endpoints_[0].get(), address_.data(), address_.size());
+    address_ = kvsafe::cli::address_of(endpoints_[0].get());
   }
 
   // How long the destination waits after the last kernel.
@@ -254,7 +258,7 @@ class Layers {
   std::array<Engine, 2> engines_{Engine(token_count_, 2 * kLayers, 2048),
                                  Engine(token_count_, 2 * kLayers, 2048)};
   std::array<Endpoint, 2> endpoints_;
-  std::array<char, KVSAFE_ADDRESS_SIZE> address_{};
+  std::string address_;
   Queue offers_ = Queue::create(kvsafe_queue_create);
   Queue pulls_ = Queue::create(kvsafe_queue_create);
 };

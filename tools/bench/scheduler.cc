@@ -145,7 +145,7 @@ class Trial final : private Runner {
   }
 
  private:
-  void submit(const kvsafe_step& step, Completion<> done) override {
+  void submit(const RunnerStep& step, Completion<> done) override {
     for (const kvsafe_sequence& sequence : std::span(step.sequences, step.sequence_count)) {
       if (!sequence.logits) continue;
       std::fill_n(sequence.logits, kVocabSize, 0.0F);

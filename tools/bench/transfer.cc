@@ -74,11 +74,7 @@ class Party {
     endpoint_ = Endpoint::create(kvsafe_endpoint_create, pool_.get(), &config);
   }
 
-  std::string address() const {
-    std::array<char, KVSAFE_ADDRESS_SIZE> address{};
-    call(kvsafe_endpoint_get_address, endpoint_.get(), address.data(), address.size());
-    return address.data();
-  }
+  std::string address() const { return kvsafe::cli::address_of(endpoint_.get()); }
 
   // Slots are written once in a lease's life, so each run needs new leases on the same pages.
   void claim(size_t lease_count, size_t page_count) {

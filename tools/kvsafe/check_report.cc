@@ -1,9 +1,10 @@
 #include "tools/kvsafe/check_report.h"
 
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
+
+#include "tools/kvsafe/json.h"
 
 namespace kvsafe::cli {
 namespace {
@@ -83,7 +84,6 @@ std::string CheckReport::verdict(uint32_t state, std::string_view message) const
 
 std::string CheckReport::to_json(uint32_t state, kvsafe_code reason,
                                  std::string_view message) const {
-  using Json = nlohmann::ordered_json;
   Json checks = Json::array();
   for (const auto& [check, is_required] : rows_) {
     const auto address = addresses_.find(check.prefill);
@@ -109,8 +109,7 @@ std::string CheckReport::to_json(uint32_t state, kvsafe_code reason,
       {"message", message},
       {"checks", checks},
   };
-  // An address need not be UTF-8.
-  return report.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return to_text(report);
 }
 
 }  // namespace kvsafe::cli

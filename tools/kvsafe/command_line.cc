@@ -5,10 +5,12 @@
 #include <limits>
 #include <map>
 #include <span>
+#include <sstream>
 
 #include "kvsafe.h"
 #include "tools/kvsafe/commands.h"
 #include "tools/kvsafe/size.h"
+#include "tools/kvsafe/syntax.h"
 
 namespace kvsafe::cli {
 namespace {
@@ -206,7 +208,8 @@ void add_request_settings(CLI::App& app, RequestSettings& settings) {
   add_integer(app, "--top-k", settings.top_k,
               "Keep so many of the likeliest tokens (default: 0, which is all)", 0);
   add_integer(app, "--top-logprobs", settings.top_logprobs,
-              "With --json, list so many of the likeliest tokens (default: 0)", 0, KVSAFE_TOP_SIZE);
+              "With --json, list so many of the likeliest tokens (default: 0)", 0,
+              KVSAFE_MAX_TOP_LOGPROBS);
   add_request_lists(app, settings);
   add_integer(app, "--seed", settings.seed, "The same seed gives the same tokens (default: 0)", 0);
   add_scope_field(app, "--tenant", settings.tenant,
@@ -364,18 +367,26 @@ std::vector<std::string> reversed_arguments(int argc, const char* const* argv) {
   return arguments;
 }
 
-}  // namespace
+// The whole command line, and where it puts what it reads.
+struct Parser {
+  Parser() {
+    app.set_version_flag("--version", fmt::format("kvsafe {}", kvsafe_version()));
+    app.require_subcommand(0, 1);
+    app.failure_message([](const CLI::App*, const CLI::Error& error) {
+      return fmt::format("kvsafe: {}\nRun it with --help for the options.\n", error.what());
+    });
+    app.footer(
+        "Exit status: 0, all finished or passed; 1, some did not; 2, bad usage or configuration.");
+    add_prefill(app, prefill, chosen);
+    add_generate(app, generate, chosen);
+    add_preflight(app, preflight, chosen);
+    add_doctor(app, doctor, chosen);
+    add_purge(app, purge, chosen);
+    add_plan(app, plan, chosen);
+    add_keygen(app, keygen, chosen);
+  }
 
-CommandLine parse_command_line(int argc, const char* const* argv) {
-  CLI::App app("Safe disaggregated LLM inference.", "kvsafe");
-  app.set_version_flag("--version", fmt::format("kvsafe {}", kvsafe_version()));
-  app.require_subcommand(0, 1);
-  app.failure_message([](const CLI::App*, const CLI::Error& error) {
-    return fmt::format("kvsafe: {}\nRun it with --help for the options.\n", error.what());
-  });
-  app.footer(
-      "Exit status: 0, all finished or passed; 1, some did not; 2, bad usage or configuration.");
-
+  CLI::App app{"Safe disaggregated LLM inference.", "kvsafe"};
   CommandLine chosen = ExitStatus::kBadUsage;
   PrefillCommand prefill;
   GenerateCommand generate;
@@ -384,20 +395,54 @@ CommandLine parse_command_line(int argc, const char* const* argv) {
   PurgeCommand purge;
   PlanCommand plan;
   KeygenCommand keygen;
-  add_prefill(app, prefill, chosen);
-  add_generate(app, generate, chosen);
-  add_preflight(app, preflight, chosen);
-  add_doctor(app, doctor, chosen);
-  add_purge(app, purge, chosen);
-  add_plan(app, plan, chosen);
-  add_keygen(app, keygen, chosen);
-  try {
-    app.parse(reversed_arguments(argc, argv));
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? ExitStatus::kSuccess : ExitStatus::kBadUsage;
+};
+
+OptionSyntax syntax_of(const CLI::Option& option) {
+  OptionSyntax syntax{.help = option.get_description(),
+                      .group = option.get_group(),
+                      .is_required = option.get_required()};
+  for (const std::string& name : option.get_snames()) syntax.names.push_back("-" + name);
+  for (const std::string& name : option.get_lnames()) syntax.names.push_back("--" + name);
+  if (option.get_expected_min() == 0) return syntax;
+
+  // CLI11 writes a set of choices after the placeholder, as in TYPE:{bf16,f16}.
+  const std::string type = option.get_positional() ? option.get_name() : option.get_type_name();
+  const size_t brace = type.find(":{");
+  syntax.placeholder = type.substr(0, brace);
+  if (brace != std::string::npos) {
+    std::istringstream choices(type.substr(brace + 2, type.size() - brace - 3));
+    for (std::string choice; std::getline(choices, choice, ',');) syntax.choices.push_back(choice);
   }
-  if (app.get_subcommands().empty()) std::cerr << app.help();
-  return chosen;
+  return syntax;
+}
+
+CommandSyntax syntax_of(const CLI::App& app) {
+  CommandSyntax syntax{
+      .name = app.get_name(), .summary = app.get_description(), .remarks = app.get_footer()};
+  for (const CLI::Option* option : app.get_options()) syntax.options.push_back(syntax_of(*option));
+  return syntax;
+}
+
+}  // namespace
+
+CommandLine parse_command_line(int argc, const char* const* argv) {
+  Parser parser;
+  try {
+    parser.app.parse(reversed_arguments(argc, argv));
+  } catch (const CLI::ParseError& error) {
+    return parser.app.exit(error) == 0 ? ExitStatus::kSuccess : ExitStatus::kBadUsage;
+  }
+  if (parser.app.get_subcommands().empty()) std::cerr << parser.app.help();
+  return parser.chosen;
+}
+
+Syntax describe_command_line() {
+  Parser parser;
+  Syntax syntax{.program = syntax_of(parser.app)};
+  for (const CLI::App* command : parser.app.get_subcommands({})) {
+    syntax.commands.push_back(syntax_of(*command));
+  }
+  return syntax;
 }
 
 }  // namespace kvsafe::cli

@@ -76,13 +76,13 @@ void Console::log(std::string_view message) {
 }
 
 void Console::print_error(std::string_view line) {
-  const std::scoped_lock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   erase_progress();
   write_all(STDERR_FILENO, fmt::format("{}\n", line));
 }
 
 void Console::show_progress(std::string_view text) {
-  const std::scoped_lock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   if (!is_interactive_ || Clock::now() < next_progress_) return;
   write_all(STDERR_FILENO, fmt::format("{}{}", kEraseLine, text));
   progress_is_shown_ = true;
@@ -90,7 +90,7 @@ void Console::show_progress(std::string_view text) {
 }
 
 void Console::clear_progress() {
-  const std::scoped_lock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   erase_progress();
 }
 

@@ -8,7 +8,7 @@ namespace kvsafe::cli {
 
 Encoder::Encoder(const std::string& model_path) {
   try {
-    tokenizer_ = Tokenizer::create(kvsafe_tokenizer_open, model_path.c_str());
+    tokenizer_ = Tokenizer::create(kvsafe_tokenizer_create, model_path.c_str());
   } catch (const Failure& failure) {
     failure_ = failure;
   }
@@ -31,8 +31,8 @@ Tokens Encoder::encode(Prompt prompt) const {
   while (count > tokens.size()) {
     tokens.resize(count);
     try {
-      call(kvsafe_tokenize, tokenizer(), text.data(), text.size(), 0U, tokens.data(), tokens.size(),
-           &count);
+      call(kvsafe_tokenizer_encode, tokenizer(), text.data(), text.size(), 0U, tokens.data(),
+           tokens.size(), &count);
     } catch (const Failure& failure) {
       if (failure.code() != KVSAFE_E_BUFFER_TOO_SMALL) throw;
     }

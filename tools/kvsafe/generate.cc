@@ -40,7 +40,7 @@ class Pipeline {
       : input_(input), settings_(settings), window_(window), printer_(printer), console_(console) {}
 
   ExitStatus run() {
-    while (true) {
+    for (;;) {
       if (!is_stopping_ && (stop_is_requested() || printer_.output_is_lost())) stop();
       submit_lines();
       window_.print_to(printer_);

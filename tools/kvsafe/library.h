@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -40,19 +41,42 @@ void call(Function function, Args... args) {
   if (function(args..., &error) != KVSAFE_OK) throw Failure(error);
 }
 
-// Calls a function that lists checks. There may be more by the time that there is room for them.
-template <typename Function, typename Subject>
-std::vector<kvsafe_check> read_checks(Function function, Subject subject) {
-  std::vector<kvsafe_check> checks;
-  while (true) {
+// `fill(buffer, capacity, &count, &error)` is a call with an output array, which may have grown
+// again by the time that there is room for it.
+template <typename Array, typename Fill>
+Array read_all(Fill fill) {
+  Array values;
+  for (;;) {
     auto error = defaults<kvsafe_error>();
     size_t count = 0;
-    const kvsafe_code code =
-        function(subject, checks.data(), checks.size(), sizeof(kvsafe_check), &count, &error);
+    const kvsafe_code code = fill(values.data(), values.size(), &count, &error);
     if (code != KVSAFE_OK && code != KVSAFE_E_BUFFER_TOO_SMALL) throw Failure(error);
-    checks.resize(count, defaults<kvsafe_check>());
-    if (code == KVSAFE_OK) return checks;
+    values.resize(count);
+    if (code == KVSAFE_OK) return values;
   }
+}
+
+template <typename Function, typename Subject>
+std::vector<kvsafe_check> read_checks(Function function, Subject subject) {
+  return read_all<std::vector<kvsafe_check>>(
+      [&](kvsafe_check* checks, size_t capacity, auto... rest) {
+        return function(subject, checks, capacity, sizeof(kvsafe_check), rest...);
+      });
+}
+
+// Gives the part of `events` that it has filled.
+inline std::span<const kvsafe_event> poll_events(kvsafe_queue queue, std::span<kvsafe_event> events,
+                                                 int32_t timeout_ms) {
+  size_t count = 0;
+  call(kvsafe_queue_poll, queue, events.data(), events.size(), sizeof(kvsafe_event), &count,
+       timeout_ms);
+  return events.first(count);
+}
+
+inline std::string address_of(kvsafe_endpoint endpoint) {
+  auto info = defaults<kvsafe_endpoint_info>();
+  call(kvsafe_endpoint_get_info, endpoint, &info);
+  return info.address;
 }
 
 template <typename Handle, kvsafe_code (*kRelease)(Handle, kvsafe_error*)>

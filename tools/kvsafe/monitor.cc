@@ -3,12 +3,13 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <unistd.h>
-#include <nlohmann/json.hpp>
 
 #include <array>
 #include <filesystem>
 #include <span>
 #include <system_error>
+
+#include "tools/kvsafe/json.h"
 
 namespace kvsafe::cli {
 namespace {
@@ -28,6 +29,11 @@ int write_once(int fd, std::string_view text) {
   return written == std::ssize(text) ? 0 : ENOSPC;
 }
 
+std::string read_metrics(kvsafe_node node) {
+  return read_all<std::string>(
+      [&](auto... rest) { return kvsafe_node_get_metrics(node, rest...); });
+}
+
 // By a rename, so that a scraper never reads half of it.
 void replace_file(const std::string& path, std::string_view text) {
   const std::string draft = fmt::format("{}.{}.tmp", path, ::getpid());
@@ -43,7 +49,7 @@ void replace_file(const std::string& path, std::string_view text) {
 
 // Hashes are strings, since many readers of JSON keep only 53 bits of a number.
 std::string to_json_line(const kvsafe_event& event) {
-  nlohmann::ordered_json line = {{"sequence", event.sequence}};
+  Json line = {{"sequence", event.sequence}};
   if (event.kind == KVSAFE_EVENT_AUDIT) {
     line["event"] = "audit";
     line["reason"] = kvsafe_code_name(event.reason);
@@ -51,11 +57,11 @@ std::string to_json_line(const kvsafe_event& event) {
     line["trace_id"] = fmt::format("{:02x}", fmt::join(event.trace_id, ""));
     line["message"] = event.message;
   } else {
-    line["event"] = event.kind == KVSAFE_EVENT_BLOCK_STORED ? "block_stored" : "block_removed";
-    line["block_hash"] = fmt::format("{:016x}", event.block_hash);
+    line["event"] = event.kind == KVSAFE_EVENT_PAGE_STORED ? "page_stored" : "page_removed";
+    line["page_hash"] = fmt::format("{:016x}", event.page_hash);
     line["parent_hash"] = fmt::format("{:016x}", event.parent_hash);
   }
-  return line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n';
+  return to_text(line) + '\n';
 }
 
 }  // namespace
@@ -113,10 +119,7 @@ std::jthread Monitor::watch(const Node& node) {
 
 void Monitor::write_metrics(const Node& node) const {
   if (!options_.metrics_path) return;
-  std::string text(KVSAFE_METRICS_SIZE, '\0');
-  size_t size = 0;
-  call(kvsafe_node_get_metrics, node.get(), text.data(), text.size(), &size);
-  replace_file(*options_.metrics_path, std::string_view(text).substr(0, size));
+  replace_file(*options_.metrics_path, read_metrics(node.get()));
 }
 
 // A line that does not fit a pipe is lost whole, and leaves a gap in `sequence`.

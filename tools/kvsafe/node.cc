@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <future>
 #include <span>
-#include <utility>
 
+#include "tools/kvsafe/json.h"
 #include "tools/kvsafe/stop_signal.h"
 
 namespace kvsafe::cli {
@@ -45,12 +45,11 @@ Node create_node(uint32_t role, const NodeOptions& options, kvsafe_tokenizer tok
 void show_load_progress(const Queue& queue, Console& console) {
   std::array<kvsafe_event, 64> events;
   const kvsafe_event* last = nullptr;
-  size_t count = 0;
-  do {
-    call(kvsafe_queue_poll, queue.get(), events.data(), events.size(), sizeof(kvsafe_event), &count,
-         0);
-    if (count > 0) last = &events[count - 1];
-  } while (count == events.size());
+  for (;;) {
+    const std::span polled = poll_events(queue.get(), events, 0);
+    if (!polled.empty()) last = &polled.back();
+    if (polled.size() < events.size()) break;
+  }
   if (!last || last->kind != KVSAFE_EVENT_PROGRESS) return;
   console.show_progress(fmt::format("loading the model: {} of {} MiB", last->progress >> 20,
                                     last->progress_total >> 20));
@@ -132,16 +131,8 @@ kvsafe_stats drain_node(const Node& node, uint32_t timeout_ms, Console& console)
   return stats;
 }
 
-std::string json_members(std::initializer_list<std::pair<const char*, uint64_t>> fields) {
-  std::string json;
-  for (const auto& [name, value] : fields) {
-    json += fmt::format("{}\"{}\":{}", json.empty() ? "" : ",", name, value);
-  }
-  return json;
-}
-
 std::string to_json(const kvsafe_stats& stats) {
-  const std::string members = json_members({
+  return to_text({
       {"pages_total", stats.pages_total},
       {"pages_in_use", stats.pages_in_use},
       {"pages_quarantined", stats.pages_quarantined},
@@ -160,7 +151,6 @@ std::string to_json(const kvsafe_stats& stats) {
       {"cached_tokens_total", stats.cached_tokens_total},
       {"preemptions_total", stats.preemptions_total},
   });
-  return '{' + members + '}';
 }
 
 }  // namespace kvsafe::cli

@@ -2,9 +2,7 @@
 
 #include <cstdint>
 #include <functional>
-#include <initializer_list>
 #include <string>
-#include <utility>
 
 #include "tools/kvsafe/commands.h"
 #include "tools/kvsafe/console.h"
@@ -27,9 +25,6 @@ kvsafe_node_info info_of(const Node& node);
 // Lets the requests run for `timeout_ms`, fails the rest, and reads the stats once the pages are
 // back.
 kvsafe_stats drain_node(const Node& node, uint32_t timeout_ms, Console& console);
-
-// The inside of a JSON object.
-std::string json_members(std::initializer_list<std::pair<const char*, uint64_t>> fields);
 
 std::string to_json(const kvsafe_stats& stats);
 

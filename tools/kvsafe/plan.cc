@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "tools/kvsafe/commands.h"
+#include "tools/kvsafe/json.h"
 #include "tools/kvsafe/node.h"
 #include "tools/kvsafe/size.h"
 
@@ -29,7 +30,7 @@ std::string spell_options(const NodeOptions& node, const kvsafe_plan& plan) {
 }
 
 std::string to_json(const kvsafe_plan& plan, std::string_view options) {
-  const std::string numbers = json_members({
+  return to_text({
       {"context_tokens", plan.context_tokens},
       {"concurrency", plan.concurrency},
       {"pool_tokens", plan.pool_tokens},
@@ -39,8 +40,8 @@ std::string to_json(const kvsafe_plan& plan, std::string_view options) {
       {"weight_bytes", plan.weight_bytes},
       {"working_bytes", plan.working_bytes},
       {"total_bytes", plan.total_bytes},
+      {"node_options", options},
   });
-  return fmt::format("{{{},\"node_options\":\"{}\"}}\n", numbers, options);
 }
 
 std::string to_table(const kvsafe_plan& plan, uint64_t memory_bytes, std::string_view options) {
@@ -89,7 +90,7 @@ ExitStatus run(const PlanCommand& command) {
   }
 
   const std::string options = spell_options(node, plan);
-  if (!console.deliver(command.json ? to_json(plan, options)
+  if (!console.deliver(command.json ? to_json(plan, options) + '\n'
                                     : to_table(plan, command.memory_bytes, options))) {
     return ExitStatus::kSomeFailed;
   }

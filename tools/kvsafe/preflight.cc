@@ -47,9 +47,8 @@ class Progress {
 
 std::optional<kvsafe_event> next_event(const Queue& queue) {
   kvsafe_event event;
-  size_t count = 0;
-  call(kvsafe_queue_poll, queue.get(), &event, 1, sizeof event, &count, kPollIntervalMs);
-  return count == 0 ? std::nullopt : std::optional(event);
+  if (poll_events(queue.get(), {&event, 1}, kPollIntervalMs).empty()) return std::nullopt;
+  return event;
 }
 
 }  // namespace

@@ -1,11 +1,9 @@
 #include "tools/kvsafe/reply.h"
 
-#include <nlohmann/json.hpp>
+#include "tools/kvsafe/json.h"
 
 namespace kvsafe::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 double to_ms(Clock::duration time) {
   return static_cast<double>(std::chrono::round<std::chrono::microseconds>(time).count()) / 1000;
@@ -95,8 +93,7 @@ std::string to_json(const Reply& reply) {
       {"top_logprobs", top_logprobs_of(reply)},
       {"text", reply.text},
   };
-  // A message may quote a path, which need not be UTF-8.
-  return line.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return to_text(line);
 }
 
 }  // namespace kvsafe::cli

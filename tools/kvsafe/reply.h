@@ -38,7 +38,7 @@ struct Reply {
     uint64_t kv_bytes_verified;
     std::string transport;
     Clock::duration total_time;
-    std::array<uint64_t, KVSAFE_PHASE_SIZE> phase_ns{};
+    std::array<uint64_t, KVSAFE_MAX_PHASES> phase_ns{};
     uint32_t preemption_count = 0;
     uint32_t retry_count = 0;
   };

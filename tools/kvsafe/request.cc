@@ -157,7 +157,7 @@ class RequestBuilder final : public nlohmann::json::json_sax_t {
       settings_.timeout_ms = narrow;
     } else if (is(Field::kTopK) && narrow == value) {
       settings_.top_k = narrow;
-    } else if (is(Field::kTopLogprobs) && value <= KVSAFE_TOP_SIZE) {
+    } else if (is(Field::kTopLogprobs) && value <= KVSAFE_MAX_TOP_LOGPROBS) {
       settings_.top_logprobs = narrow;
     } else {
       return number_float(static_cast<double>(value), std::to_string(value));

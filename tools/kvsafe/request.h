@@ -23,7 +23,7 @@ inline constexpr std::string_view kPriorityRule = "a whole number from -100 to 1
 inline constexpr std::string_view kTraceIdRule = "32 hexadecimal digits";
 
 using Tokens = std::vector<uint32_t>;
-using TraceId = std::array<uint8_t, KVSAFE_TRACE_SIZE>;
+using TraceId = std::array<uint8_t, KVSAFE_TRACE_ID_SIZE>;
 
 struct RequestSettings {
   uint64_t max_tokens = 128;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <ranges>
-#include <span>
 #include <utility>
 
 #include "tools/kvsafe/lists.h"
@@ -11,8 +10,9 @@
 namespace kvsafe::cli {
 
 void Window::Entry::give_mask() const {
-  if (handle && !mask.empty())
+  if (handle && !mask.empty()) {
     call(kvsafe_request_set_mask, handle.get(), mask.data(), mask.size());
+  }
 }
 
 void Window::submit(std::optional<uint64_t> line_number, const std::function<Request()>& read) {
@@ -58,16 +58,13 @@ void Window::submit(std::optional<uint64_t> line_number, const std::function<Req
 
 int Window::events_fd() const {
   int fd = -1;
-  call(kvsafe_queue_fd, queue_.get(), &fd);
+  call(kvsafe_queue_get_fd, queue_.get(), &fd);
   return fd;
 }
 
 void Window::take_events() {
   std::array<kvsafe_event, kMaxInFlight> events;
-  size_t count = 0;
-  call(kvsafe_queue_poll, queue_.get(), events.data(), events.size(), sizeof(kvsafe_event), &count,
-       0);
-  for (const kvsafe_event& event : std::span(events).first(count)) {
+  for (const kvsafe_event& event : poll_events(queue_.get(), events, 0)) {
     Entry& entry = entries_.at(event.user_data - first_index_);
     entry.reply.record(event);
     if (event.kind == KVSAFE_EVENT_TOKEN) entry.give_mask();

@@ -1,7 +1,8 @@
-"""The demo and the benchmarks, and what they share with the Python tests."""
+"""What `./dev` runs in Python, and what that shares with the Python tests."""
 
 import sys
-from pathlib import Path
+
+from kvtools.paths import ROOT
 
 # The tools use this checkout's package, which needs no installing.
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "bindings/python/src"))
+sys.path.insert(0, str(ROOT / "bindings/python/src"))

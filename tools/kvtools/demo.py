@@ -6,7 +6,6 @@ import re
 import shutil
 import signal
 import sys
-import tempfile
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -193,9 +192,8 @@ def choose_model(name: str | None) -> tuple[str, Path]:
 def run(model_name: str | None) -> None:
     name, model = choose_model(model_name)
     print(f"Loading {name}", flush=True)
-    with kvsafe.Tokenizer(model) as tokenizer, tempfile.TemporaryDirectory() as folder:
+    with kvsafe.Tokenizer(model) as tokenizer, harness.temporary_key() as key_file:
         context = min(CONTEXT_TOKENS, harness.context_tokens(model))
-        key_file = harness.make_key(Path(folder) / "cluster.key")
         with kvsafe.DecodeNode(
             model, kvsafe.Network(key_file), tokenizer=tokenizer, context_tokens=context
         ) as decode:
@@ -211,7 +209,7 @@ def run(model_name: str | None) -> None:
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="./dev demo", description=__doc__)
-    parser.add_argument("model", nargs="?", help="a checkpoint folder, or a name on huggingface.co")
+    parser.add_argument("model", nargs="?", help="a checkpoint folder, or a name on Hugging Face")
     model_name = parser.parse_args(arguments).model
     try:
         run(model_name)

@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from kvtools.paths import ROOT
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,15 +7,17 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 from kvsafe.serve import _checkpoint
 from kvsafe.serve._errors import SetupError
+from kvtools import paths
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("KVSAFE_BUILD_DIR", ROOT / "build/release")).resolve()
+ROOT = paths.ROOT
+BUILD = paths.BUILD
 COMMAND = BUILD / "bin/kvsafe"
 LIBRARY = BUILD / "lib/libkvsafe.so"
 os.environ.setdefault("KVSAFE_LIBRARY", str(LIBRARY))
@@ -31,7 +33,7 @@ class HarnessError(Exception):
 
 
 def fetch_model(name: str) -> Path:
-    """The folder `name`, or else the cached download of that model from huggingface.co."""
+    """The folder `name`, or else the cached download of that model from Hugging Face."""
     try:
         return _checkpoint.fetch_model(name)
     except SetupError as error:
@@ -44,17 +46,23 @@ def context_tokens(model: Path) -> int:
     return int(config.get("max_position_embeddings") or config["n_positions"])
 
 
-def wait_until(condition: Callable[[], object], timeout_s: float) -> None:
+def wait_until(condition: Callable[[], object], timeout_s: float, pause_s: float = 0.01) -> None:
     deadline = time.monotonic() + timeout_s
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(f"still waiting after {timeout_s} s")
-        time.sleep(0.01)
+        time.sleep(pause_s)
 
 
 def make_key(path: Path) -> Path:
     subprocess.run([COMMAND, "keygen", path], check=True, stdout=subprocess.DEVNULL)
     return path
+
+
+@contextmanager
+def temporary_key() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield make_key(Path(folder, "cluster.key"))
 
 
 def flags(**options: object) -> list[str]:
@@ -84,6 +92,15 @@ def spawn(
         encoding="utf-8",
         **popen,
     )
+
+
+@contextmanager
+def killed_after(process: "subprocess.Popen[str]") -> Iterator["subprocess.Popen[str]"]:
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 class PrefillProcess:

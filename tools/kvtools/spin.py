@@ -11,7 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-FOLDER = Path(__file__).resolve().parents[2] / "tests/spin"
+from kvtools.paths import ROOT
+
+FOLDER = ROOT / "tests/spin"
 MODEL = "transfer.pml"
 NO_DEADLOCK = "NoDeadlock"
 

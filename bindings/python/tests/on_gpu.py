@@ -92,7 +92,7 @@ def main():
     with here.pin_write(stream=stream) as pin:
         sent.write(values)
         pin.commit()
-    ticket = kvsafe.new_ticket()
+    ticket = kvsafe.create_ticket()
     sender = kvsafe.Sender(source, here, ticket)
     receiver = kvsafe.Receiver(destination, there, ticket, [kvsafe.Rank.of(source)], stream=stream)
     sender.send(stream=stream)
@@ -102,7 +102,7 @@ def main():
     assert np.array_equal(received.read()[there.pages()], values[here.pages()])
 
     tables = DeviceTensor(np.array([there.pages(), there.pages()[::-1]], np.int32))
-    with destination.pool.batch(2) as batch:
+    with destination.pool.create_batch(2) as batch:
         batch.begin([kvsafe.Row(there, 32)] * 2, stream=stream)
         batch.check(tables, stream=stream)
         assert batch.end().wait(60).reason is Code.OWNERSHIP

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import kvsafe
-from kvsafe import _queue
+from kvsafe import _node, _queue
 from toy_engine import eventually
 
 LONG_TOKEN, LONG_TEXT = 95, "0123456789" * 30
@@ -37,6 +37,20 @@ def test_a_backlog_is_taken_a_part_at_a_time_and_no_part_ends_inside_a_token(nod
         parts.append([token.text for token in request.take()])
     assert len(parts) > 2
     assert list(itertools.chain(*parts)) == [LONG_TEXT] * 200
+
+
+def test_poll_returns_a_request_that_ended_before_submit_had_returned(node, monkeypatch):
+    submit = _node.create
+
+    def submit_and_be_overtaken(*arguments):
+        handle = submit(*arguments)
+        eventually(lambda: node.stats().requests_finished_total)
+        assert node.poll() == []  # As another thread might.
+        return handle
+
+    monkeypatch.setattr(_node, "create", submit_and_be_overtaken)
+    request = node.submit("harbour", max_tokens=1)
+    assert node.poll() == [request]
 
 
 def press_ctrl_c():

@@ -9,7 +9,7 @@ import pytest
 import kvsafe
 from kvsafe import Code, Outcome, Region, State
 
-LAYOUT = kvsafe.Layout([kvsafe.Plane(kvsafe.DType.F16, 8)], page_count=4)
+LAYOUT = kvsafe.Layout([kvsafe.Plane(kvsafe.DType.F16, head_size=8)], page_count=4)
 
 
 @pytest.fixture
@@ -29,6 +29,11 @@ def test_closing_is_idempotent_and_later_use_is_an_error(pool):
         assert (raised.value.code, raised.value.retryable) == (Code.INVALID_HANDLE, False)
 
 
+def test_a_short_pool_reports_the_limit_that_it_enforces():
+    with kvsafe.Pool(LAYOUT, model_id="toy", context_tokens=100, allow_short_pool=True) as short:
+        assert short.info == kvsafe.PoolInfo(context_tokens=64, pool_tokens=64)
+
+
 def test_a_dropped_handle_is_released(pool):
     pin = pool.claim([1]).pin_read()
     assert pool.stats().pages_quarantined == 1
@@ -41,7 +46,7 @@ def test_a_closed_pin_is_not_taken_for_no_pin(pool, listening):
     with lease.pin_receive() as pin:
         pass
     with pytest.raises(kvsafe.Error) as raised:
-        endpoint.pull(endpoint.address, kvsafe.new_ticket(), lease, into=pin)
+        endpoint.pull(endpoint.info.address, kvsafe.create_ticket(), lease, into=pin)
     assert raised.value.code is Code.INVALID_HANDLE
 
 
@@ -62,7 +67,7 @@ def test_operations_that_nobody_waits_for_do_not_fill_the_queue(pool):
     ("misuse", "words"),
     [
         (lambda pool: pool.claim([1]).grow(-1), "from 0 to"),
-        (lambda pool: pool.claim([1]).pages(2**32), "from 0 to 4294967295"),
+        (lambda pool: pool.claim([1]).pages(group=2**32), "from 0 to 4294967295"),
         (lambda pool: pool.claim([2**32]), "32 bits"),
         (lambda pool: pool.claim([1]).seal(Region(range(0))), "not empty"),
         (lambda pool: pool.claim([1]).seal(Region(range(0, 4, 2))), "no gaps"),
@@ -101,15 +106,33 @@ def test_a_later_librarys_code_is_still_a_code():
     assert (Code(999), str(Code(999))) == (999, "unknown")
 
 
-def test_a_forked_child_and_an_exit_leave_open_handles_in_peace(python, key):
+def test_an_error_crosses_to_another_rank_whole_under_its_public_name():
+    sent = pickle.dumps(kvsafe.CapacityError(Code.POOL_FULL, "full", retryable=True))
+    error = pickle.loads(sent)
+    assert (type(error), error.code, error.retryable) == (
+        kvsafe.CapacityError,
+        Code.POOL_FULL,
+        True,
+    )
+    assert b"_errors" not in sent
+
+
+def test_a_forked_child_has_no_handles_but_its_own_and_leaves_its_parents_in_peace(python, key):
     script = """
         import logging, os, sys, kvsafe
-        layout = kvsafe.Layout([kvsafe.Plane(kvsafe.DType.F16, 8)], page_count=4)
+        layout = kvsafe.Layout([kvsafe.Plane(kvsafe.DType.F16, head_size=8)], page_count=4)
         pool = kvsafe.Pool(layout, model_id="toy", context_tokens=64)
         network = kvsafe.Network(sys.argv[1], "127.0.0.1:0")
         endpoint = kvsafe.Endpoint(pool, network, logger=logging.getLogger())
-        offer = endpoint.offer(kvsafe.new_ticket(), lease := pool.claim([1]))
+        offer = endpoint.offer(kvsafe.create_ticket(), lease := pool.claim([1]))
         if os.fork():
             print(os.wait()[1], offer.poll())
+            sys.exit()
+        try:
+            lease.pages()
+        except kvsafe.Error as error:
+            print(error.code)
+        offer.close()
+        print(len(kvsafe.Pool(layout, model_id="toy", context_tokens=64).claim([1]).pages()))
     """
-    assert python("-c", textwrap.dedent(script), key) == "0 None\n"
+    assert python("-c", textwrap.dedent(script), key) == "invalid_handle\n1\n0 None\n"

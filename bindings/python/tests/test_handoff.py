@@ -20,7 +20,7 @@ class Pair:
         self.source = Engine(network)
         self.destination = Engine(network, Shape(page_tokens=8))
         self.here, self.there = self.source.claim(), self.destination.claim(incoming=True)
-        self.ticket = kvsafe.new_ticket()
+        self.ticket = kvsafe.create_ticket()
 
     def sender(self, **options):
         return Sender(self.source.endpoint, self.here, self.ticket, **options)
@@ -120,12 +120,12 @@ def test_a_window_moves_its_last_pages_and_a_state_moves_whole(listening):
         for cache in sent:
             cache[:] = np.random.default_rng(3).random(cache.shape)
         step.commit()
-    here.trim_pages(2, group=1)
+    here.trim_pages(first_page=2, group=1)
 
     tables = [[7, 6, 5, 4, 3], [NO_PAGE, NO_PAGE, NO_PAGE, 1, 0], [1]]
     for group, table in enumerate(tables):
         there.add_pages(table, group=group, incoming=True)
-    ticket = kvsafe.new_ticket()
+    ticket = kvsafe.create_ticket()
     with (
         Sender(source, here, ticket) as sender,
         Receiver(destination, there, ticket, [Rank.of(source)]) as receiver,

@@ -13,7 +13,7 @@ import pytest
 
 import kvsafe
 from kvsafe import _abi
-from kvsafe._loader import library
+from kvsafe._loader import library, query
 from kvtools.harness import ROOT
 
 HEADER = ROOT / "include/kvsafe.h"
@@ -107,14 +107,13 @@ def test_structs_are_the_headers():
 
 def test_functions_are_the_headers():
     assert len(FUNCTIONS) == TEXT.count("\nKVSAFE_API ")
-    ours = {name: ("const char*", kinds) for name, kinds in _abi.NAMES.items()}
-    for name, kinds in _abi.CALLS.items():
-        ours[name] = "kvsafe_code", (*kinds, c.POINTER(_abi.Error))
+    ours = {name: (c.c_int32, *kinds, c.POINTER(_abi.Error)) for name, kinds in _abi.CALLS.items()}
+    ours |= _abi.QUERIES
 
     assert ours.keys() == FUNCTIONS.keys()
-    for name, (result, kinds) in ours.items():
-        theirs = FUNCTIONS[name][0], parameters_of(FUNCTIONS[name][1])
-        assert (result, list(map(shape, kinds))) == theirs, name
+    for name, (result, parameters) in FUNCTIONS.items():
+        theirs = [declared(f"{result} {name}")[1], *parameters_of(parameters)]
+        assert list(map(shape, ours[name])) == theirs, name
 
 
 def test_the_log_sink_is_the_headers():
@@ -126,19 +125,20 @@ def test_every_function_has_a_caller():
     files = set(Path(kvsafe.__file__).parent.glob("*.py")) - {Path(_abi.__file__)}
     words = set(re.findall(r'"(\w+)"', "".join(file.read_text() for file in files)))
     # These are called by the kind of their handle.
-    words |= {f"{word}_{verb}" for word in words for verb in ("create", "release", "get_stats")}
+    words |= {f"{word}_{verb}" for word in words for verb in ("create", "release")}
     assert _abi.CALLS.keys() - words == {"scope_create_shared"}
     assert "create_shared" in words
 
 
 @pytest.mark.parametrize("kind", [_abi.Code, _abi.State, _abi.Phase], ids=lambda it: it.__name__)
 def test_names_are_the_librarys(kind):
-    name_of = library()[f"kvsafe_{kind.__name__.lower()}_name"]
-    name_of.restype = c.c_char_p
-    assert [str(kind(value)) for value in range(99)] == [name_of(at).decode() for at in range(99)]
+    theirs = [query(library(), f"{kind.__name__.lower()}_name", value) for value in range(99)]
+    assert [str(kind(value)).encode() for value in range(99)] == theirs
 
 
-@pytest.mark.parametrize("name", ["Stats", "Check", "Health", "Load", "NodeInfo", "Plan"])
+@pytest.mark.parametrize(
+    "name", ["Stats", "Check", "Health", "Load", "NodeInfo", "PoolInfo", "EndpointInfo", "Plan"]
+)
 def test_a_report_leaves_out_no_field(name):
     ours = {field.name for field in dataclasses.fields(getattr(kvsafe, name))}
     assert ours == dict(getattr(_abi, name)._fields_).keys()
@@ -146,7 +146,7 @@ def test_a_report_leaves_out_no_field(name):
 
 def test_the_options_leave_out_no_field():
     def missing(struct, options):
-        return dict(struct._fields_).keys() - options.__annotations__.keys() - {"reserved"}
+        return dict(struct._fields_).keys() - options.__annotations__.keys()
 
     assert missing(_abi.NetworkConfig, kvsafe.Network) == set()
     assert missing(_abi.RequestOptions, kvsafe.RequestOptions) == {"bias", "stops"}

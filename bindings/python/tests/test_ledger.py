@@ -163,7 +163,7 @@ def test_a_manifest_outside_a_pin_verifies_nothing_and_allows_no_commit(engine):
 
 
 def test_a_pool_that_picks_pages_grows_its_leases_and_checks_its_capacity():
-    layout = kvsafe.Layout([kvsafe.Plane(kvsafe.DType.BF16, 8)], page_count=4)
+    layout = kvsafe.Layout([kvsafe.Plane(kvsafe.DType.BF16, head_size=8)], page_count=4)
     with pytest.raises(kvsafe.CapacityError, match="65"):
         kvsafe.Pool(layout, model_id="toy", context_tokens=65)
     lease = kvsafe.Pool(layout, model_id="toy", context_tokens=64).claim([1])

@@ -31,10 +31,12 @@ def node(tiny_checkpoint, dialling):
 
 
 def test_a_plan_sizes_the_node_that_it_describes(tiny_checkpoint):
-    plan = kvsafe.plan(tiny_checkpoint, concurrency=3, context_tokens=64, kv_dtype=kvsafe.DType.F32)
+    plan = kvsafe.plan_node(
+        tiny_checkpoint, concurrency=3, context_tokens=64, kv_dtype=kvsafe.DType.F32
+    )
     assert (plan.pool_tokens, plan.token_bytes) == (192, 2 * 32 * 4)
     with pytest.raises(kvsafe.CapacityError):
-        kvsafe.plan(tiny_checkpoint, memory_bytes=1)
+        kvsafe.plan_node(tiny_checkpoint, memory_bytes=1)
 
 
 def test_a_preflight_reports_each_check(node, prefill):
@@ -63,7 +65,7 @@ def test_reports_follow_the_node(node, prefill):
     node.reload_keys()
     node.remove_prefill(number)
     assert node.generate(PROMPT, max_tokens=1).result().kv_bytes_verified == 0
-    node.drain(1000 * PATIENCE_S)
+    node.drain(timeout_ms=1000 * PATIENCE_S)
     assert not node.health().ready
 
 
@@ -72,14 +74,16 @@ def test_events_name_the_blocks_that_enter_and_leave_the_cache(node):
     node.generate(PROMPT, scope=alice, max_tokens=1)
     stream = iter(node.events())
     stored = [next(stream), next(stream)]
-    assert [event.block_hash for event in stored] == alice.prefix_hashes(PROMPT, 16)
-    assert stored[1] == kvsafe.BlockStored(2, stored[1].block_hash, stored[0].block_hash)
+    assert [event.page_hash for event in stored] == alice.hash_pages(PROMPT, page_tokens=16)
+    assert stored[1] == kvsafe.PageStored(
+        sequence=2, page_hash=stored[1].page_hash, parent_hash=stored[0].page_hash
+    )
 
     async def the_rest():
         asyncio.get_running_loop().call_soon(lambda: (node.purge("alice"), node.close()))
         return [type(event) async for event in node.events()]
 
-    assert asyncio.run(the_rest()) == [kvsafe.BlockRemoved] * 2
+    assert asyncio.run(the_rest()) == [kvsafe.PageRemoved] * 2
 
 
 def test_events_end_when_their_node_is_dropped(tiny_checkpoint):

@@ -23,7 +23,11 @@ def start(listening):
 
 def probe(source, destination):
     """Both sides' futures, once they have ended and every page is back."""
-    ticket, sources, timeout_ms = kvsafe.new_ticket(), [kvsafe.Rank.of(source)], 1000 * PATIENCE_S
+    ticket, sources, timeout_ms = (
+        kvsafe.create_ticket(),
+        [kvsafe.Rank.of(source)],
+        1000 * PATIENCE_S,
+    )
     with ThreadPoolExecutor() as threads:
         sides = (
             threads.submit(kvsafe.send_probe, source, ticket, timeout_ms=timeout_ms),
@@ -36,7 +40,7 @@ def probe(source, destination):
 
 
 def plain(page_count=8):
-    return Layout([Plane(DType.F16, 8)], page_count=page_count)
+    return Layout([Plane(DType.F16, head_size=8)], page_count=page_count)
 
 
 def hybrid(window_pages):
@@ -65,4 +69,4 @@ def test_both_sides_hear_that_one_pool_is_short(start, page_counts):
 def test_a_source_with_other_weights_is_named(start):
     source, destination = start(plain(), "toy@1"), start(plain(), "toy@2")
     with pytest.raises(kvsafe.PeerError, match="model"):
-        kvsafe.receive_probe(destination, kvsafe.new_ticket(), [kvsafe.Rank.of(source)])
+        kvsafe.receive_probe(destination, kvsafe.create_ticket(), [kvsafe.Rank.of(source)])

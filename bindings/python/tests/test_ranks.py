@@ -28,7 +28,7 @@ def sides(request, listening):
 
 def start(sources, destinations):
     source_ranks, destination_ranks = on_all(sources, "describe"), on_all(destinations, "describe")
-    ticket = kvsafe.new_ticket()
+    ticket = kvsafe.create_ticket()
     on_all(destinations, "receive", ticket, source_ranks)
     on_all(sources, "offer", ticket, destination_ranks)
 
@@ -101,7 +101,7 @@ def test_a_misrouted_shard_aborts_every_rank(listening, fault):
         addresses = [rank.address for rank in on_all(sources, "describe")]
 
         def route(source, shard):
-            ticket = kvsafe.new_ticket()
+            ticket = kvsafe.create_ticket()
             sources[source]("offer_by_hand", ticket, source)
             return addresses[source], ticket, shard
 
@@ -116,7 +116,7 @@ def test_a_probe_moves_the_whole_context_between_unlike_deployments(listening):
     source, destination = DEPLOYMENTS["stages and page sizes"]
     with deployment(listening, source) as sources, deployment(listening, destination) as targets:
         source_ranks, target_ranks = on_all(sources, "describe"), on_all(targets, "describe")
-        ticket = kvsafe.new_ticket()
+        ticket = kvsafe.create_ticket()
         for rank in sources:
             rank.ask("probe", kvsafe.send_probe, ticket, target_ranks)
         verified = on_all(targets, "probe", kvsafe.receive_probe, ticket, source_ranks)

@@ -34,7 +34,7 @@ def node(real_checkpoint, key, prefill):
     ) as decode:
         decode.add_prefill(prefill.address)
         yield decode
-        decode.drain(1000 * PATIENCE_S)
+        decode.drain(timeout_ms=1000 * PATIENCE_S)
         assert decode.stats().pages_in_use == 0
 
 

@@ -48,7 +48,7 @@ def test_a_call_that_blocks_in_the_library_releases_the_gil():
     with kvsafe.DecodeNode(summing_runner()) as node:
         request = node.submit([1, 2], max_tokens=60)
         request.wait_accepted(PATIENCE_S)
-        node.drain(1000 * PATIENCE_S)  # Each step that it waits for needs the GIL.
+        node.drain(timeout_ms=1000 * PATIENCE_S)  # Each step that it waits for needs the GIL.
         assert request.result(0).reason is Code.LENGTH
 
 
@@ -77,6 +77,6 @@ def test_a_broken_runner_fails_its_step_and_tells_only_the_log(run, words, caplo
 
 
 def test_a_runner_must_bring_its_memory():
-    layout = kvsafe.Layout([kvsafe.Plane(kvsafe.DType.F32, 1)], page_count=16)
+    layout = kvsafe.Layout([kvsafe.Plane(kvsafe.DType.F32, head_size=1)], page_count=16)
     with pytest.raises(kvsafe.InvalidArgumentError, match="own tensors"):
         kvsafe.DecodeNode(summing_runner(layout=layout))

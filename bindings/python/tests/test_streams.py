@@ -130,7 +130,7 @@ def test_threads_that_share_a_stream_get_each_token_once(node):
     request = node.submit(PROMPT, max_tokens=500, ignore_eos=True)
     with ThreadPoolExecutor(4) as threads:
         shares = threads.map(list, [request] * 4, timeout=PATIENCE_S)
-        assert sorted(token for share in shares for token in share) == sorted(request.reply)
+        assert Counter(token for share in shares for token in share) == Counter(request.reply)
     assert len(request.reply) == 500
 
 

@@ -50,10 +50,10 @@ def test_torch_kv_moves_between_unlike_strides(dtype, listening):
 
     here, there = written(source.pool), destination.pool.claim(torch.tensor(PROMPT))
     sent.copy_(50 * torch.rand(sent.shape))
-    ticket = kvsafe.new_ticket()
+    ticket = kvsafe.create_ticket()
     with source.offer(ticket, here) as offer, here.seal() as seal:
         offer.add_seal(seal)
-        destination.pull(source.address, ticket, there).result(PATIENCE_S)
+        destination.pull(source.info.address, ticket, there).result(PATIENCE_S)
 
     ours = sent.float()[:, here.pages().tolist()].flatten(1, 2)
     theirs = received.float().permute(1, 0, 3, 2, 4)[:, there.pages().tolist()].flatten(1, 2)
@@ -134,7 +134,7 @@ def test_a_tensor_too_small_for_its_layout_is_refused(second, layout):
 def offer_of(pool, network):
     endpoint = kvsafe.Endpoint(pool, network)
     with endpoint, written(pool) as lease:
-        return endpoint.offer(kvsafe.new_ticket(), lease)
+        return endpoint.offer(kvsafe.create_ticket(), lease)
 
 
 HOLDERS = {
@@ -161,7 +161,7 @@ def test_memory_lives_exactly_as_long_as_the_last_thing_that_can_touch_it(holder
 
 
 def test_a_view_of_the_pools_own_memory_outlives_the_pool():
-    with pool_of(Plane(DType.F16, 8, 2), page_count=4) as pool:
+    with pool_of(Plane(DType.F16, head_size=8, head_count=2), page_count=4) as pool:
         view = np.asarray(pool.view(0))
         with written(pool) as lease:
             before = lease.seal().manifest()

@@ -23,8 +23,10 @@ fn main() {
 
 fn pkg_config(query: &str) -> Vec<String> {
     let program = env::var("PKG_CONFIG").unwrap_or_else(|_| "pkg-config".into());
-    let wanted = concat!("kvsafe >= ", env!("CARGO_PKG_VERSION"));
-    let why = match Command::new(&program).args(["--print-errors", query, wanted]).output() {
+    // A patch release adds nothing to the ABI.
+    let (major, minor) = (env!("CARGO_PKG_VERSION_MAJOR"), env!("CARGO_PKG_VERSION_MINOR"));
+    let wanted = format!("kvsafe >= {major}.{minor}");
+    let why = match Command::new(&program).args(["--print-errors", query, &wanted]).output() {
         Ok(output) if output.status.success() => {
             return split_words(&String::from_utf8_lossy(&output.stdout));
         }

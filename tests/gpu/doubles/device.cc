@@ -32,8 +32,8 @@ void Device::release() {
 }
 
 Queue& Device::queue_of(CUstream stream) {
-  return !stream || stream == CU_STREAM_LEGACY ? queues_.front()
-                                               : *reinterpret_cast<Queue*>(stream);
+  const bool is_default = !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+  return is_default ? queues_.front() : *reinterpret_cast<Queue*>(stream);
 }
 
 CUstream Device::create_queue(CUcontext context) {

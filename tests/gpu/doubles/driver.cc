@@ -222,7 +222,8 @@ CUresult cuModuleUnload(CUmodule module) {
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/, const char* name) {
-  *function = std::bit_cast<CUfunction>(kvsafe::emulator::find_program(name));
+  *function = reinterpret_cast<CUfunction>(
+      const_cast<kvsafe::emulator::Program*>(kvsafe::emulator::find_program(name)));
   return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
@@ -232,7 +233,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned block_count, unsigned /*gr
                         void** arguments, void** /*extra*/) {
   KVSAFE_ADMIT(false);
   if (block_count == 0 || shared_bytes > 48 * 1024) return CUDA_ERROR_INVALID_VALUE;
-  const auto* const program = std::bit_cast<const kvsafe::emulator::Program*>(function);
+  const auto* const program = reinterpret_cast<const kvsafe::emulator::Program*>(function);
   const auto* const bytes = static_cast<const std::byte*>(arguments[0]);
   gpu().enqueue(stream, [=, job = std::vector(bytes, bytes + program->job_bytes)] {
     kvsafe::emulator::run(*program, job.data(), block_count, shared_bytes);

@@ -89,7 +89,7 @@ void run_fiber() {
 
 // As if it had been switched from: six registers, then where to return, aligned as after a call.
 void start(Fiber& fiber) {
-  fiber.stack.end()[-2] = std::bit_cast<void*>(&run_fiber);
+  fiber.stack.end()[-2] = reinterpret_cast<void*>(&run_fiber);
   fiber.top = static_cast<void*>(&fiber.stack.end()[-8]);
 }
 

@@ -1,6 +1,5 @@
 """Measures what the Rust and Go bindings add to each token, on a runner that computes nothing."""
 
-import argparse
 import json
 import statistics
 import subprocess
@@ -8,14 +7,15 @@ import sys
 from collections.abc import Iterator
 
 from kvtools import harness
-from kvtools.bench.rows import Row, Target, progress, show
+from kvtools.bench import command
+from kvtools.bench.rows import Row, Target
 
 _BUDGET_NS = 2000
 
 
-def measure(language: str, command: list[str]) -> Iterator[Row]:
+def measure(language: str, words: list[str]) -> Iterator[Row]:
     folder = harness.ROOT / "bindings" / language.lower()
-    for line in subprocess.check_output(command, cwd=folder, text=True).splitlines():
+    for line in subprocess.check_output(words, cwd=folder, text=True).splitlines():
         turns = json.loads(line)
         ours, raw = turns["ours_ns"], turns["raw_ns"]
         added = statistics.median(each - bare for each, bare in zip(ours, raw, strict=True))
@@ -32,8 +32,7 @@ def measure(language: str, command: list[str]) -> Iterator[Row]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="./dev bench bindings", description=__doc__)
-    parser.add_argument("--json", action="store_true", help="print each row as a line of JSON")
+    parser = command.parser("bindings", __doc__)
     parser.add_argument("--quick", action="store_true", help="only show that it runs")
     options = parser.parse_args()
     profile, size = ([], ["--quick"]) if options.quick else (["--release"], [])
@@ -41,14 +40,8 @@ def main() -> int:
         "Rust": ["cargo", "run", "-q", *profile, "--example", "bench_tokens", "--", *size],
         "Go": ["go", "run", "./internal/bench", *size],
     }
-    try:
-        for language, command in commands.items():
-            for row in measure(language, command):
-                show(row, options.json)
-    except (subprocess.CalledProcessError, OSError) as error:
-        progress(f"failed: {error}")
-        return 1
-    return 0
+    rows = (row for language, words in commands.items() for row in measure(language, words))
+    return command.report(lambda: rows, as_json=options.json)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,14 @@
 """Measures what the KV layer costs an engine that picks its own pages."""
 
-import argparse
 import json
 import statistics
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from kvtools import harness
-from kvtools.bench.rows import Row, Target, progress, show
+from kvtools.bench import command
+from kvtools.bench.rows import Row, Target
 
 _TOKEN_BYTES_IN_PAGE = 16 * 4
 
@@ -47,23 +45,22 @@ def rows_of(turns: Mapping[str, list[float]]) -> Iterator[Row]:
         )
 
 
+def measure(page_count: int) -> Iterator[Row]:
+    with harness.temporary_key() as key:
+        program = harness.BUILD / "bench/kvsafe_bench_ledger"
+        done = subprocess.run([program, key, str(16 * page_count)], capture_output=True, text=True)
+    if done.returncode != 0:
+        raise harness.HarnessError(done.stderr.strip())
+    return rows_of(json.loads(done.stdout))
+
+
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="./dev bench ledger", description=__doc__)
-    parser.add_argument("--json", action="store_true", help="print each row as a line of JSON")
+    parser = command.parser("ledger", __doc__)
     parser.add_argument("--pages", type=int, default=128, help="of the prompt that is moved")
     options = parser.parse_args()
     if not 1 <= options.pages <= 1024:
         parser.error("--pages must be from 1 to 1024")
-    with tempfile.TemporaryDirectory() as folder:
-        program = harness.BUILD / "bench/kvsafe_bench_ledger"
-        words = [program, harness.make_key(Path(folder, "key")), str(16 * options.pages)]
-        done = subprocess.run(list(map(str, words)), capture_output=True, text=True)
-    if done.returncode != 0:
-        progress(f"failed: {done.stderr.strip()}")
-        return 1
-    for row in rows_of(json.loads(done.stdout)):
-        show(row, options.json)
-    return 0
+    return command.report(lambda: measure(options.pages), as_json=options.json)
 
 
 if __name__ == "__main__":

@@ -78,9 +78,5 @@ def _number(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def show(row: Row, as_json: bool) -> None:
-    print(row.as_json() if as_json else row.as_text(), flush=True)
-
-
 def progress(text: str) -> None:
     print(f"bench: {text}", file=sys.stderr, flush=True)

@@ -7,7 +7,6 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -17,8 +16,8 @@ from typing import Any
 
 import kvsafe
 from kvtools import harness
-from kvtools.bench import turns
-from kvtools.bench.rows import Row, Target, progress, show
+from kvtools.bench import command, turns
+from kvtools.bench.rows import Row, Target, progress
 from kvtools.bench.shape import Model
 from kvtools.harness import HarnessError
 
@@ -34,18 +33,10 @@ Side = Callable[[Prompts], tuple[float, list[str]]]
 
 
 @contextmanager
-def _owning(process: "subprocess.Popen[str]") -> Iterator["subprocess.Popen[str]"]:
-    with process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-@contextmanager
 def c_abi(model: Model, node_flags: list[str], reply_tokens: int) -> Iterator[Side]:
     flags = harness.flags(model=model.folder, requests="-", json=True, max_tokens=reply_tokens)
-    with _owning(harness.spawn("generate", *flags, *node_flags, stdin=subprocess.PIPE)) as process:
+    process = harness.spawn("generate", *flags, *node_flags, stdin=subprocess.PIPE)
+    with harness.killed_after(process):
 
         def run(prompts: Prompts) -> tuple[float, list[str]]:
             assert process.stdout
@@ -67,14 +58,14 @@ def c_abi(model: Model, node_flags: list[str], reply_tokens: int) -> Iterator[Si
 def over_http(model: Model, node_flags: list[str], reply_tokens: int) -> Iterator[Side]:
     # Like the command's, these requests have no tenant, and so no cache.
     flags = harness.flags(port=0, no_api_keys=True, quiet=True)
-    command = sys.executable, "-m", "kvsafe.serve", str(model.folder), *flags, *node_flags
+    words = sys.executable, "-m", "kvsafe.serve", str(model.folder), *flags, *node_flags
     process = subprocess.Popen(
-        ["setpriv", "--pdeathsig", "KILL", *command],
+        ["setpriv", "--pdeathsig", "KILL", *words],
         env=os.environ | {"PYTHONPATH": str(Path(kvsafe.__file__).parents[1])},
         stdout=subprocess.PIPE,
         encoding="utf-8",
     )
-    with _owning(process):
+    with harness.killed_after(process):
         assert process.stdout
         if not (line := process.stdout.readline()):
             raise HarnessError("kvsafe-serve did not start")
@@ -146,8 +137,7 @@ def measure(options: argparse.Namespace, key: Path) -> Iterator[Row]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="./dev bench server", description=__doc__)
-    parser.add_argument("--json", action="store_true", help="print each row as a line of JSON")
+    parser = command.parser("server", __doc__)
     parser.add_argument("--model", default=harness.SMOLLM2, help="a folder, or a name to download")
     parser.add_argument("--streams", type=int, default=16)
     parser.add_argument("--tokens", type=int, default=128, help="in each reply")
@@ -163,14 +153,8 @@ def main() -> int:
         parser.error("--tokens, --turns and --threads must be positive")
     if not 1 <= options.streams <= 256:
         parser.error("--streams must be from 1 to 256")
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            for row in measure(options, harness.make_key(Path(folder, "key"))):
-                show(row, options.json)
-    except (HarnessError, OSError, http.client.HTTPException) as error:
-        progress(f"failed: {error}")
-        return 1
-    return 0
+    with harness.temporary_key() as key:
+        return command.report(lambda: measure(options, key), as_json=options.json)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from pathlib import Path
 from kvtools.mutate import MutateError, catalogue, incident, say, scratch, table
 from kvtools.mutate.simulator import Simulator
 from kvtools.mutate.suite import Suite
+from kvtools.paths import ROOT
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -22,7 +23,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--simulator", action="store_true", help="ask the simulator alone, instead of the tests")
     add("--seeds", type=int, default=200, metavar="N", help="for the simulator (200)")
     add("--grace", type=float, default=120, metavar="S", help="seconds' slack before a hang (120)")
-    add("--root", type=Path, default=Path(__file__).parents[3], help="the tree to copy")
+    add("--root", type=Path, default=ROOT, help="the tree to copy")
     return parser
 
 

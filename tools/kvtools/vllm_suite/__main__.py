@@ -11,11 +11,11 @@ import tempfile
 import venv
 from pathlib import Path
 
-from kvtools.paths import CACHE
+from kvtools.paths import CACHE, ROOT
 from kvtools.vllm_suite import kernels
 
 HERE = Path(__file__).parent
-BINDINGS = HERE.parents[2] / "bindings/python"
+BINDINGS = ROOT / "bindings/python"
 ENVIRONMENT = CACHE / "vllm-venv"
 REQUIREMENTS = HERE / "requirements.txt"
 # What the suite takes from vLLM's source release.
@@ -102,7 +102,7 @@ def main() -> None:
         # Most of a server's start is imports, so keep their bytecode, but not in the checkout.
         "PYTHONDONTWRITEBYTECODE": "",
         "PYTHONPYCACHEPREFIX": str(ENVIRONMENT / "bytecode"),
-        "PYTHONPATH": os.pathsep.join(map(str, (BINDINGS / "src", HERE.parents[1], tests))),
+        "PYTHONPATH": os.pathsep.join(map(str, (BINDINGS / "src", ROOT / "tools", tests))),
     }
     if build := os.environ.get("KVSAFE_BUILD_DIR"):
         settings["KVSAFE_BUILD_DIR"] = str(Path(build).resolve())

@@ -57,13 +57,9 @@ func generate(args []string, printIDs bool) (none kvsafe.Outcome, err error) {
 		}
 	}
 
-	prompt, err := config.Tokenizer.Encode(args[1], 0)
-	if err != nil {
-		return none, err
-	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	request, err := node.Submit(ctx, prompt, kvsafe.RequestOptions{MaxTokens: 32})
+	request, err := node.SubmitText(ctx, args[1], kvsafe.RequestOptions{MaxTokens: 32})
 	if err != nil {
 		return none, err
 	}

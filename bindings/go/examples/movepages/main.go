@@ -59,7 +59,7 @@ func (e *engine) slot(position int) int {
 
 // prefill has its tables checked, and only then runs its kernel.
 func (e *engine) prefill() {
-	tables := kvsafe.Tables{Pages: e.table, RowStride: len(e.table)}
+	tables := kvsafe.Tables{Pages: e.table, RowEntries: len(e.table)}
 	for position := 0; position < promptTokens; position++ {
 		tables.Slots = append(tables.Slots, int64(e.slot(position)))
 	}
@@ -85,9 +85,8 @@ func main() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	ticket := must(kvsafe.NewTicket(0))
-	pull := must(destination.endpoint.Pull(ctx, source.endpoint.Address(), ticket,
-		destination.lease,
-		kvsafe.PullOptions{}))
+	pull := must(destination.endpoint.Pull(ctx, source.endpoint.Info().Address, ticket,
+		destination.lease, kvsafe.PullOptions{}))
 	defer pull.Close()
 
 	offer := must(source.endpoint.Offer(ctx, ticket, source.lease, kvsafe.Region{}))

@@ -40,7 +40,7 @@ const kvsafe_runner* raw_runner(void) {
 
 kvsafe_code raw_open(raw_client* client, const char* tokenizer_folder) {
   client->error.struct_size = sizeof client->error;
-  TRY(kvsafe_tokenizer_open(tokenizer_folder, &client->tokenizer, &client->error));
+  TRY(kvsafe_tokenizer_create(tokenizer_folder, &client->tokenizer, &client->error));
   const kvsafe_node_config config = {sizeof config, .runner = raw_runner(),
                                      .tokenizer = client->tokenizer};
   TRY(kvsafe_node_create(&config, &client->node, &client->error));

@@ -11,6 +11,11 @@ from typing import Any, ClassVar, Self
 
 # ---- Constants -----------------------------------------------------------------------------------
 
+VERSION_MAJOR = 1
+VERSION_MINOR = 0
+VERSION_PATCH = 0
+VERSION_NUMBER = VERSION_MAJOR * 1_000_000 + VERSION_MINOR * 1000 + VERSION_PATCH
+
 
 class _Named(enum.IntEnum):
     """An enumeration that a later library may extend. It prints as the library names it."""
@@ -113,8 +118,8 @@ EVENT_PROGRESS = 2
 EVENT_TOKEN = 3
 EVENT_TEXT = 4
 EVENT_END = 5
-EVENT_BLOCK_STORED = 6
-EVENT_BLOCK_REMOVED = 7
+EVENT_PAGE_STORED = 6
+EVENT_PAGE_REMOVED = 7
 EVENT_AUDIT = 8
 
 MESSAGE_SIZE = 512
@@ -122,10 +127,9 @@ ADDRESS_SIZE = 64
 TEXT_SIZE = 128
 TICKET_SIZE = 64
 NAME_SIZE = 32
-TOP_SIZE = 20
-TRACE_SIZE = 16
-PHASE_SIZE = 12
-METRICS_SIZE = 65536
+TRACE_ID_SIZE = 16
+MAX_TOP_LOGPROBS = 20
+MAX_PHASES = 12
 
 LOG_ERROR = 1
 LOG_WARNING = 2
@@ -135,8 +139,8 @@ PLANE_OPAQUE = 1
 PLANE_ELSEWHERE = 2
 GROUP_STATE = 1
 LAYOUT_OVERLAID = 1
-TOKENIZE_BARE = 1
-TOKENIZE_LITERAL = 2
+ENCODE_BARE = 1
+ENCODE_LITERAL = 2
 PREFLIGHT_LINK = 1
 PROBE_FILL = 1
 PAGES_INCOMING = 1
@@ -193,22 +197,21 @@ class Event(Struct):
         ("user_data", _u64),
         *_each(_u32, "kind state token"),
         ("logprob", _float),
-        *_each(_u64, "progress progress_total"),
-        ("reason", _i32),
-        ("retryable", _u32),
-        *_each(_u64, "cached_tokens kv_bytes_verified"),
-        ("transport", c.c_char * NAME_SIZE),
-        *_each(_u32, "stop_string top_count"),
-        ("top_tokens", _u32 * TOP_SIZE),
-        ("top_logprobs", _float * TOP_SIZE),
         ("text_size", _size),
         ("text", c.c_char * TEXT_SIZE),
+        ("top_count", _u32),
+        ("top_tokens", _u32 * MAX_TOP_LOGPROBS),
+        ("top_logprobs", _float * MAX_TOP_LOGPROBS),
+        ("reason", _i32),
+        *_each(_u32, "retryable stop_string"),
         ("message", c.c_char * MESSAGE_SIZE),
+        *_each(_u64, "cached_tokens kv_bytes_verified"),
+        ("transport", c.c_char * NAME_SIZE),
         ("request_id", _u64),
-        ("trace_id", c.c_uint8 * TRACE_SIZE),
-        ("phase_ns", _u64 * PHASE_SIZE),
+        ("trace_id", c.c_uint8 * TRACE_ID_SIZE),
+        ("phase_ns", _u64 * MAX_PHASES),
         *_each(_u32, "preemption_count retry_count"),
-        *_each(_u64, "sequence block_hash parent_hash"),
+        *_each(_u64, "progress progress_total sequence page_hash parent_hash"),
     )
 
 
@@ -218,7 +221,8 @@ LogSink = c.CFUNCTYPE(None, _address, _u32, _string)
 class NetworkConfig(Struct):
     _fields_ = (
         *_each(_string, "key_file listen_address transport"),
-        *_each(_u32, "peer_timeout_ms transfer_timeout_ms trusted_fabric transfer_threads"),
+        *_each(_u64, "peer_timeout_ms transfer_timeout_ms"),
+        *_each(_u32, "trusted_fabric transfer_threads"),
         ("rdma_devices", _string),
         *_each(_u32, "rdma_traffic_class rdma_service_level"),
     )
@@ -273,7 +277,6 @@ class StepSequence(Struct):
         ("page_tables", _to(_to(_u32))),
         ("page_count", _u64),
         ("logits", _to(_float)),
-        ("internal", _address),
     )
 
 
@@ -319,17 +322,15 @@ class NodeConfig(Struct):
         ("runner", _to(Runner)),
         ("tokenizer", Id),
         ("network", _to(NetworkConfig)),
-        *_each(_u64, "context_tokens pool_tokens"),
-        *_each(_u32, "chunk_tokens max_running max_requests threads kv_dtype page_tokens"),
-        *_each(_u32, "activation_dtype reserved"),
         ("device", _string),
-        ("progress_queue", Id),
+        *_each(_u64, "context_tokens pool_tokens offload_tokens"),
+        *_each(_u32, "no_prefix_cache chunk_tokens max_running max_requests"),
+        *_each(_u64, "tenant_pool_tokens tenant_max_requests step_timeout_ms"),
+        *_each(_u32, "threads kv_dtype page_tokens activation_dtype"),
+        *_each(Id, "progress_queue event_queue"),
+        ("event_user_data", _u64),
         ("log", LogSink),
         ("log_context", _address),
-        *_each(_u64, "step_timeout_ms offload_tokens tenant_pool_tokens"),
-        *_each(_u32, "tenant_max_requests no_prefix_cache"),
-        ("event_queue", Id),
-        ("event_user_data", _u64),
     )
 
 
@@ -367,19 +368,19 @@ class Plan(Struct):
 class RequestOptions(Struct):
     _fields_ = (
         ("scope", Id),
-        *_each(_u64, "max_tokens seed"),
-        ("temperature", _float),
-        *_each(_u32, "ignore_eos timeout_ms prefill"),
-        ("keep_logits", _u64),
-        *_each(Id, "bias stops"),
-        *_each(_float, "repetition_penalty frequency_penalty presence_penalty"),
-        ("top_k", _u32),
-        *_each(_float, "top_p min_p"),
-        *_each(_u32, "top_logprobs reserved"),
+        *_each(_u64, "max_tokens timeout_ms"),
+        ("prefill", _u32),
         ("priority", _i32),
+        ("trace_id", c.c_uint8 * TRACE_ID_SIZE),
+        ("seed", _u64),
+        ("temperature", _float),
+        ("top_k", _u32),
+        *_each(_float, "top_p min_p repetition_penalty frequency_penalty presence_penalty"),
         ("use_masks", _u32),
         ("mask_timeout_ms", _u64),
-        ("trace_id", c.c_uint8 * TRACE_SIZE),
+        *_each(Id, "bias stops"),
+        *_each(_u32, "ignore_eos top_logprobs"),
+        ("keep_logits", _u64),
     )
 
 
@@ -403,12 +404,17 @@ class PoolConfig(Struct):
     _fields_ = (
         ("layout", _to(Layout)),
         ("model_id", _string),
-        *_each(_u64, "context_tokens allow_short_pool"),
+        ("context_tokens", _u64),
         ("device", _string),
-        *_each(_u32, "host_picks_pages reserved_pages"),
+        *_each(_u32, "allow_short_pool host_picks_pages"),
+        ("reserved_pages", _u64),
         ("end_queue", Id),
         ("end_user_data", _u64),
     )
+
+
+class PoolInfo(Struct):
+    _fields_ = _each(_u64, "context_tokens pool_tokens")
 
 
 class Region(Struct):
@@ -418,14 +424,14 @@ class Region(Struct):
     )
 
 
-class BatchRow(Struct):
+class Row(Struct):
     _fields_ = (("lease", Id), *_each(_u64, "position_count token_count page_count"))
 
 
 class StepTables(Struct):
     _fields_ = (
         ("pages", _many(_u32)),
-        ("row_stride", _size),
+        ("row_entries", _size),
         ("slots", _many(c.c_int64)),
         ("slot_count", _size),
     )
@@ -433,6 +439,10 @@ class StepTables(Struct):
 
 class EndpointConfig(Struct):
     _fields_ = (("network", _to(NetworkConfig)), ("log", LogSink), ("log_context", _address))
+
+
+class EndpointInfo(Struct):
+    _fields_ = (("address", c.c_char * ADDRESS_SIZE),)
 
 
 class Route(Struct):
@@ -453,32 +463,34 @@ _TEXT = (_many(c.c_char), _size)
 _WORDS = (_many(_u32), _size)
 _COUNT = _to(_size)
 _OPERATION = (Id, _u64)
-_ROWS = (_many(BatchRow), _size, _size)
+_ROWS = (_many(Row), _size, _size)
 _CHECKS = (_to(Check), _size, _size, _COUNT)
 _TRANSFER = (*_BYTES, Id, _to(Region), _to(TransferOptions), *_OPERATION, _NEW)
 
-# These return a static string.
-NAMES: dict[str, tuple[Any, ...]] = {
-    "version": (),
-    "code_name": (_i32,),
-    "state_name": (_u32,),
-    "phase_name": (_u32,),
+# These cannot fail. Each has its result first.
+QUERIES: dict[str, tuple[Any, ...]] = {
+    "version": (_string,),
+    "version_number": (_u32,),
+    "code_name": (_string, _i32),
+    "state_name": (_string, _u32),
+    "phase_name": (_string, _u32),
 }
 
 # These take a kvsafe_error last, and return a code.
 CALLS: dict[str, tuple[Any, ...]] = {
+    "feature_check": (_string,),
     "queue_create": (_NEW,),
     "queue_poll": (Id, _to(Event), _size, _size, _COUNT, _i32),
-    "queue_fd": (Id, _to(c.c_int)),
+    "queue_get_fd": (Id, _to(c.c_int)),
     "queue_release": (Id,),
     "scope_create": (*_TEXT, *_TEXT, *_TEXT, _NEW),
     "scope_create_shared": (Id, *_TEXT, _NEW),
-    "prefix_hashes": (Id, *_WORDS, _u32, _many(_u64), _size, _COUNT),
+    "scope_hash_pages": (Id, *_WORDS, _u32, _many(_u64), _size, _COUNT),
     "scope_release": (Id,),
     "key_generate": (_string,),
-    "tokenizer_open": (_string, _NEW),
-    "tokenize": (Id, *_TEXT, _u32, *_WORDS, _COUNT),
-    "detokenize": (Id, *_WORDS, *_TEXT, _COUNT),
+    "tokenizer_create": (_string, _NEW),
+    "tokenizer_encode": (Id, *_TEXT, _u32, *_WORDS, _COUNT),
+    "tokenizer_decode": (Id, *_WORDS, *_TEXT, _COUNT),
     "tokenizer_release": (Id,),
     "step_complete": (Id, _string),
     "node_plan": (_to(NodeConfig), _u64, _u64, _to(Plan)),
@@ -493,13 +505,14 @@ CALLS: dict[str, tuple[Any, ...]] = {
     "node_get_metrics": (Id, *_TEXT, _COUNT),
     "node_get_info": (Id, _to(NodeInfo)),
     "node_get_stats": (Id, _to(Stats)),
-    "node_drain": (Id, _u32),
+    "node_drain": (Id, _u64),
     "node_release": (Id,),
     "bias_create": (_many(_u32), _many(_float), _size, _NEW),
     "bias_release": (Id,),
     "stops_create": (*_WORDS, _many(c.c_char), _many(_size), _size, _NEW),
     "stops_release": (Id,),
     "request_submit": (Id, *_WORDS, _to(RequestOptions), *_OPERATION, _NEW),
+    "request_submit_text": (Id, *_TEXT, _to(RequestOptions), *_OPERATION, _NEW),
     "request_cancel": (Id,),
     "request_set_mask": (Id, *_WORDS),
     "request_fail_mask": (Id, _string),
@@ -510,7 +523,8 @@ CALLS: dict[str, tuple[Any, ...]] = {
     "preflight_release": (Id,),
     "network_inspect": (_to(NetworkConfig), *_CHECKS),
     "pool_create": (_to(PoolConfig), _NEW),
-    "pool_get_plane": (Id, _size, _to(Plane)),
+    "pool_get_info": (Id, _to(PoolInfo)),
+    "pool_get_plane": (Id, _u32, _to(Plane)),
     "pool_get_stats": (Id, _to(Stats)),
     "pool_release": (Id,),
     "lease_claim": (Id, Id, *_WORDS, _NEW),
@@ -544,13 +558,13 @@ CALLS: dict[str, tuple[Any, ...]] = {
     "batch_take_verdicts": (Id, _many(_i32), _size, _COUNT),
     "batch_release": (Id,),
     "endpoint_create": (Id, _to(EndpointConfig), _NEW),
-    "endpoint_get_address": (Id, *_TEXT),
+    "endpoint_get_info": (Id, _to(EndpointInfo)),
     "endpoint_get_stats": (Id, _to(Stats)),
     "endpoint_reload_keys": (Id,),
     "endpoint_release": (Id,),
-    "ticket_create": (_u32, *_BYTES, _COUNT),
+    "ticket_create": (_u64, *_BYTES, _COUNT),
     "ticket_derive": (*_BYTES, _u64, *_BYTES, _COUNT),
-    "routes": (_u32, _u32, _u32, _to(Route), _size, _size, _COUNT),
+    "route_list": (_u32, _u32, _u32, _to(Route), _size, _size, _COUNT),
     "transfer_offer": (Id, *_TRANSFER),
     "transfer_add_seal": (Id, Id),
     "transfer_pull": (Id, _string, *_TRANSFER),

@@ -14,7 +14,7 @@ from kvsafe._step import AnyRow, Rows
 
 
 class Batch(Handle):
-    """From `Pool.batch`. Each step is a round: begin it, check, enqueue attention, and end it.
+    """From `Pool.create_batch`. A step is a round: begin, check, enqueue attention, and end.
 
     Emit no token of a step until its verdicts are known.
     """

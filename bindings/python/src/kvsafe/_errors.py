@@ -12,10 +12,10 @@ class Error(Exception):
     Attributes:
         code: Why.
         message: The thing, the numbers and the way out.
-        retryable: Whether the same may succeed later.
+        retryable: Whether starting afresh may succeed.
     """
 
-    def __init__(self, code: Code, message: str, retryable: bool = False) -> None:
+    def __init__(self, code: Code, message: str, *, retryable: bool = False) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
@@ -23,11 +23,15 @@ class Error(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Ranks send their verdicts to one another.
-        return type(self), (self.code, self.message, self.retryable), vars(self)
+        return type(self), (self.code, self.message), vars(self)
 
 
 class InvalidArgumentError(Error, ValueError):
     """An argument or a prompt is malformed."""
+
+
+class UnsupportedError(Error):
+    """This library lacks something. A later release, or an optional part, may have it."""
 
 
 class CapacityError(Error):
@@ -52,9 +56,14 @@ class StepError(Error):
     verdicts: Sequence[Code] = ()
 
 
+# Tracebacks and pickles then use the public names.
+for _class in (Error, *Error.__subclasses__()):
+    _class.__module__ = "kvsafe"
+
 _CLASSES: dict[Code, type[Error]] = {
     Code.INVALID_ARGUMENT: InvalidArgumentError,
     Code.INVALID_PROMPT: InvalidArgumentError,
+    Code.UNSUPPORTED: UnsupportedError,
     Code.CONTEXT_EXCEEDED: CapacityError,
     Code.POOL_TOO_SMALL: CapacityError,
     Code.POOL_FULL: CapacityError,
@@ -70,7 +79,7 @@ _CLASSES: dict[Code, type[Error]] = {
 
 
 def error_for(code: Code, message: str, retryable: bool = False) -> Error:
-    return _CLASSES.get(code, Error)(code, message, retryable)
+    return _CLASSES.get(code, Error)(code, message, retryable=retryable)
 
 
 def invalid(message: str) -> Error:

@@ -1,7 +1,6 @@
 """Ownership of the library's handles."""
 
 import _thread
-import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
@@ -9,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn, Self
 
 from kvsafe import _abi
+from kvsafe._abi import Code
 from kvsafe._errors import Error
 from kvsafe._native import call
 
@@ -39,7 +39,7 @@ class Handle(Closeable):
         # The id stays after closing, for the library to refuse. Zero would often mean "none".
         self._id = handle
         self._keep = keep
-        self._finalizer = weakref.finalize(self, _collect, type(self), handle, keep, os.getpid())
+        self._finalizer = weakref.finalize(self, clean_up, _let_go, type(self), handle, keep)
 
     @classmethod
     def _release(cls, handle: _abi.Id, keep: object) -> None:
@@ -51,11 +51,9 @@ class Handle(Closeable):
 
     def close(self) -> None:
         """Releases the handle. Closing again does nothing."""
-        if detached := self._finalizer.detach():
-            _, handle, keep, owner = detached[2]
-            self._keep = None
-            if owner == os.getpid():
-                self._release(handle, keep)
+        if self._finalizer.detach():
+            keep, self._keep = self._keep, None
+            _let_go(type(self), self._id, keep)
 
     def _call(self, name: str, *arguments: Any) -> None:
         _keep = self._keep  # Another thread may close this meanwhile.
@@ -72,9 +70,12 @@ class Handle(Closeable):
         return f"<kvsafe.{type(self).__name__} {'closed' if self.closed else hex(self._id.id)}>"
 
 
-def _collect(kind: type[Handle], handle: _abi.Id, keep: object, owner: int) -> None:
-    if owner == os.getpid():  # A child of fork() has none of the library's threads.
-        clean_up(kind._release, handle, keep)
+def _let_go(kind: type[Handle], handle: _abi.Id, keep: object) -> None:
+    try:
+        kind._release(handle, keep)
+    except Error as error:
+        if error.code is not Code.INVALID_HANDLE:  # A child of fork() has nothing to release.
+            raise
 
 
 def clean_up(function: Callable[..., object], *arguments: object) -> None:

@@ -8,13 +8,13 @@ from contextlib import contextmanager, suppress
 from kvsafe._abi import NO_PAGE, Code, State
 from kvsafe._errors import Error, invalid
 from kvsafe._handle import Closeable
-from kvsafe._layout import Region, span
 from kvsafe._lease import Lease
 from kvsafe._native import Stream
 from kvsafe._operation import Operation, Tracker
 from kvsafe._outcome import Outcome, outcome_of_error
 from kvsafe._pins import ReceivePin, Seal
 from kvsafe._ranks import Leg, Rank, legs, overlap
+from kvsafe._region import Region, span
 from kvsafe._transfer import Endpoint, Offer, Transfer
 
 
@@ -39,7 +39,7 @@ class _Handoff(Operation, Closeable):
         positions = {}
         for index in {leg.group for leg in self._legs}:
             group = self._layout.groups[index]
-            behind = self._lease.pages(index).count(NO_PAGE) if group.window_tokens else 0
+            behind = self._lease.pages(group=index).count(NO_PAGE) if group.window_tokens else 0
             start = 0 if group.state else max(first, behind * group.page_tokens)
             positions[index] = range(start, end)
         return positions
@@ -135,7 +135,7 @@ class Sender(_Handoff):
         with self._starting(sending=True):
             self._offered = self._positions(0, position_count)
             for leg in self._legs:
-                region = Region(self._offered[leg.group], leg.planes, leg.shards)
+                region = Region(self._offered[leg.group], planes=leg.planes, shards=leg.shards)
                 offer = endpoint.offer(leg.ticket, lease, region, timeout_ms=timeout_ms)
                 self._offers.append((leg, offer))
                 self._transfers.append(offer)
@@ -168,7 +168,7 @@ class Sender(_Handoff):
                 return
             try:
                 for run, positions in list(self._unsent(planes, position_count)):
-                    seal = self._lease.seal(Region(positions, run), stream=stream)
+                    seal = self._lease.seal(Region(positions, planes=run), stream=stream)
                     self._watch(seal)
                     self._sealing.append((run, seal))
                     self._sealed_to.update(dict.fromkeys(run, positions.stop))
@@ -250,13 +250,11 @@ class Receiver(_Handoff):
         with self._starting(sending=False):
             wanted = self._positions(first_position, position_count)
             for group, positions in wanted.items():
-                region = Region(positions, layout.planes_of(group))
+                region = Region(positions, planes=layout.planes_of(group))
                 self._pins[group] = lease.pin_receive(region, stream=stream)
             for leg in self._legs:
-                region, pin = (
-                    Region(wanted[leg.group], leg.planes, leg.shards),
-                    self._pins[leg.group],
-                )
+                region = Region(wanted[leg.group], planes=leg.planes, shards=leg.shards)
+                pin = self._pins[leg.group]
                 pull = endpoint.pull(
                     leg.address, leg.ticket, lease, region, into=pin, timeout_ms=timeout_ms
                 )

@@ -30,7 +30,7 @@ class Matrix(NamedTuple):
     entries: Vector
     row_count: int
     width: int
-    row_stride: int
+    row_entries: int
 
 
 def _point_at(address: int, length: int, owner: object) -> Vector:

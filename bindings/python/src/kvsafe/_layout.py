@@ -1,4 +1,4 @@
-"""The shape of a KV cache: planes, their groups, and regions of them."""
+"""The shape of a KV cache: planes and their groups."""
 
 import math
 from collections.abc import Sequence
@@ -51,9 +51,9 @@ class Plane:
     """
 
     dtype: DType
+    _: KW_ONLY
     head_size: int
     head_count: int = 1
-    _: KW_ONLY
     group: int = 0
     opaque: bool = False
     elsewhere: bool = False
@@ -105,8 +105,8 @@ class Plane:
             )
         return cls(
             dtype,
-            head_size,
-            sizes.get("head", 1),
+            head_size=head_size,
+            head_count=sizes.get("head", 1),
             group=group,
             opaque=bool(opaque_tokens),
             base=memory.address,
@@ -119,8 +119,14 @@ class Plane:
 
     def on_another_stage(self) -> Self:
         """A plane of this shape that another pipeline stage holds."""
-        shape = self.dtype, self.head_size, self.head_count
-        return type(self)(*shape, group=self.group, opaque=self.opaque, elsewhere=True)
+        return type(self)(
+            self.dtype,
+            head_size=self.head_size,
+            head_count=self.head_count,
+            group=self.group,
+            opaque=self.opaque,
+            elsewhere=True,
+        )
 
 
 def _check_view(memory: Borrowed, names: list[str], *, opaque: bool) -> None:
@@ -278,34 +284,3 @@ def layout_struct(layout: Layout) -> _abi.Layout:
     if layout.groups:
         raw.groups, raw.group_count, raw.group_stride = structs(_abi.Group, list(groups))
     return raw
-
-
-@dataclass(frozen=True, slots=True)
-class Region:
-    """Some positions of some shards of some planes, each numbered as in the whole model.
-
-    None means all of the prompt's positions, or all the planes or shards that the pool holds.
-    """
-
-    positions: range | None = None
-    planes: range | None = None
-    shards: range | None = None
-
-
-def span(run: range | None, what: str) -> tuple[int, int]:
-    """A run's start and count. A count of zero tells the library to take all."""
-    if run is None:
-        return 0, 0
-    if not isinstance(run, range) or run.step != 1 or not run:
-        raise invalid(f"{what} must be a range that is not empty and has no gaps, not {run!r}")
-    return run.start, run.stop - run.start
-
-
-def region_struct(region: Region | None) -> _abi.Region | None:
-    if region is None:
-        return None
-    values = {}
-    runs = {"position": region.positions, "plane": region.planes, "shard": region.shards}
-    for name, run in runs.items():
-        values[f"first_{name}"], values[f"{name}_count"] = span(run, f"a region's {name}s")
-    return struct(_abi.Region, **values)

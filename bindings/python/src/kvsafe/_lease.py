@@ -6,11 +6,11 @@ from array import array
 from kvsafe import _abi
 from kvsafe._handle import Handle
 from kvsafe._integers import Integers, words
-from kvsafe._layout import Region, region_struct
 from kvsafe._native import Stream, create, read_array, stream_address
 from kvsafe._operation import Tracker
 from kvsafe._pins import Pin, ReceivePin, Seal, WritePin
 from kvsafe._queue import Queue
+from kvsafe._region import Region, region_struct
 
 _SIZE_MAX = 2**64 - 1
 
@@ -29,7 +29,7 @@ class Lease(Handle):
         self._queue = queue
         self.prompt_tokens = prompt_tokens
 
-    def pages(self, group: int = 0) -> "array[int]":
+    def pages(self, *, group: int = 0) -> "array[int]":
         """A copy of a group's page table."""
         return read_array("I", "lease_get_pages", self._id, group, guess=256)
 
@@ -76,7 +76,7 @@ class Lease(Handle):
         self._call("lease_share_pages", group, *words(pages, "pages"))
 
     def trim_pages(
-        self, first_page: int = 0, end_page: int | None = None, *, group: int = 0
+        self, *, first_page: int = 0, end_page: int | None = None, group: int = 0
     ) -> None:
         """Gives up the entries before `first_page`, behind a window, and those from `end_page`."""
         end = _SIZE_MAX if end_page is None else end_page

@@ -6,11 +6,13 @@ import os
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+from kvsafe import _abi
 from kvsafe._abi import Code
-from kvsafe._errors import Error
+from kvsafe._errors import Error, UnsupportedError
 
-_SONAME = "libkvsafe.so.1"
+_SONAME = f"libkvsafe.so.{_abi.VERSION_MAJOR}"
 _BUNDLED = Path(__file__).parent / "lib" / _SONAME
 
 
@@ -33,13 +35,35 @@ def _ask_pkg_config() -> str:
         return ""
 
 
+def query(loaded: ctypes.CDLL, name: str, *arguments: object) -> Any:
+    """Calls one of the functions that cannot fail."""
+    function = loaded[f"kvsafe_{name}"]
+    function.restype, *function.argtypes = _abi.QUERIES[name]
+    return function(*arguments)
+
+
+def _checked(loaded: ctypes.CDLL) -> ctypes.CDLL:
+    """Refuses a library that may lack a function or a field. Any patch release will do."""
+    if not hasattr(loaded, "kvsafe_version_number"):
+        found = "is no release of libkvsafe"
+    elif query(loaded, "version_number") < _abi.VERSION_NUMBER - _abi.VERSION_PATCH:
+        found = f"is version {query(loaded, 'version').decode()}"
+    else:
+        return loaded
+    raise UnsupportedError(
+        Code.UNSUPPORTED,
+        f"{loaded._name} {found}, but this package needs {_abi.VERSION_MAJOR}.{_abi.VERSION_MINOR} "
+        "or later; upgrade it, or set KVSAFE_LIBRARY to the path of a newer one",
+    )
+
+
 @functools.cache
 def library() -> ctypes.CDLL:
     """The library. A CDLL releases the GIL for each call."""
     reasons = []
     for name in _candidates():
         try:
-            return ctypes.CDLL(name)
+            return _checked(ctypes.CDLL(name))
         except OSError as error:
             reasons.append(str(error))
     raise Error(
@@ -47,8 +71,3 @@ def library() -> ctypes.CDLL:
         f"cannot load libkvsafe: {'; '.join(reasons)}; "
         "install it, or set KVSAFE_LIBRARY to the path of libkvsafe.so",
     )
-
-
-def library_path() -> str:
-    """The name under which the library was loaded."""
-    return library()._name

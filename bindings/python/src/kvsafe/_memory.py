@@ -62,9 +62,10 @@ def _linger(backing: _Backing) -> None:
 
 
 class View:
-    """A plane as [page, token, head, element], for `numpy.asarray` or `torch.as_tensor`.
+    """From `Pool.view`: a plane as [page, token, head, element], which keeps the memory alive.
 
-    It keeps the pool's memory alive. A type that NumPy lacks appears as unsigned integers.
+    Give it to `numpy.asarray` or `torch.as_tensor`. A type that NumPy lacks appears as unsigned
+    integers.
     """
 
     def __init__(self, memory: object, device: str, plane: _abi.Plane, group: Group) -> None:

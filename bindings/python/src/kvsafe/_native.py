@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 from kvsafe import _abi
 from kvsafe._abi import Code
 from kvsafe._errors import Error, error_for, invalid
-from kvsafe._loader import library, library_path
+from kvsafe._loader import library
 
 _S = TypeVar("_S", bound=_abi.Struct)
 _T = TypeVar("_T")
@@ -38,21 +38,12 @@ def stream_address(stream: Stream) -> int | None:
 # ---- Calls ---------------------------------------------------------------------------------------
 
 
-def _bind(name: str, result: type, parameters: Sequence[Any]) -> Callable[..., Any]:
-    try:
-        function = library()[f"kvsafe_{name}"]
-    except AttributeError:
-        message = f"{library_path()} has no kvsafe_{name}; use a library as new as this package"
-        raise Error(Code.UNSUPPORTED, message) from None
-    function.restype, function.argtypes = result, parameters
-    return function
-
-
 @functools.cache
 def _prepare(name: str) -> tuple[Callable[..., int], list[tuple[int, range]]]:
-    parameters = _abi.CALLS[name]
+    parameters, function = _abi.CALLS[name], library()[f"kvsafe_{name}"]
+    function.restype, function.argtypes = c.c_int32, (*parameters, c.POINTER(_abi.Error))
     ranges = [(at, _abi.RANGES[kind]) for at, kind in enumerate(parameters) if kind in _abi.RANGES]
-    return _bind(name, c.c_int32, (*parameters, c.POINTER(_abi.Error))), ranges
+    return function, ranges
 
 
 def _check_range(what: str, value: object, allowed: range) -> None:
@@ -90,11 +81,6 @@ def temporary(kind: str, *arguments: Any, function: str = "create") -> Iterator[
         yield handle
     finally:
         call(f"{kind}_release", handle)
-
-
-def version() -> str:
-    """The library's version, such as "1.2.3"."""
-    return decode(_bind("version", c.c_char_p, ())())
 
 
 # ---- Inputs --------------------------------------------------------------------------------------
@@ -192,6 +178,13 @@ def read_structs(kind: type[_S], name: str, *arguments: Any) -> list[_S]:
 
     output, count = _fill(attempt, 32)
     return output[:count]
+
+
+def read_record(kind: type[_T], name: str, *arguments: Any) -> _T:
+    """Calls a function that ends with an output struct, which is named as `kind` is."""
+    raw = getattr(_abi, kind.__name__)()
+    call(name, *arguments, raw)
+    return record(kind, raw)
 
 
 def record(kind: type[_T], source: _abi.Struct) -> _T:

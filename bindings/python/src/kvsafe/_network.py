@@ -1,14 +1,10 @@
 """How nodes and endpoints reach their peers."""
 
-import logging
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any
 
 from kvsafe import _abi
 from kvsafe._abi import Code
-from kvsafe._native import StrPath, call, decode, read_structs, record, string, struct
-
-_LEVELS = {_abi.LOG_ERROR: logging.ERROR, _abi.LOG_WARNING: logging.WARNING}
+from kvsafe._native import StrPath, call, read_structs, record, string, struct
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +30,7 @@ class Network:
     rdma_service_level: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Check:
     """One result of a node's preflight, or of `inspect_network`, as in kvsafe_check."""
 
@@ -68,14 +64,3 @@ def network_struct(network: Network | None) -> _abi.NetworkConfig | None:
         return None
     values = {field.name: getattr(network, field.name) for field in fields(network)}
     return struct(_abi.NetworkConfig, **values)
-
-
-def log_sink(logger: logging.Logger | None) -> Any:
-    """A callback, which must be kept until its node or endpoint is released."""
-    if logger is None:
-        return None
-
-    def write(_context: int, level: int, message: bytes) -> None:
-        logger.log(_LEVELS.get(level, logging.INFO), "%s", decode(message))
-
-    return _abi.LogSink(write)

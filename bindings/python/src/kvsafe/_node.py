@@ -4,40 +4,41 @@ import ctypes as c
 import logging
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar, Unpack
+from typing import Any, ClassVar, Unpack
 
 from kvsafe import _abi
 from kvsafe._abi import PREFILL_LOCAL, Code, Role
-from kvsafe._errors import Error, invalid
+from kvsafe._errors import Error
 from kvsafe._handle import Handle
 from kvsafe._integers import Integers, words
 from kvsafe._layout import device_of
+from kvsafe._log import log_sink
 from kvsafe._native import (
     StrPath,
-    call,
     create,
     read_bytes,
+    read_record,
     read_structs,
     record,
     sized,
     string,
     struct,
 )
-from kvsafe._network import Check, Network, log_sink, network_struct
+from kvsafe._network import Check, Network, network_struct
 from kvsafe._notices import Inbox, NodeEvents
-from kvsafe._operation import Operation, Tracker
+from kvsafe._operation import OwnedOperation, Tracker
 from kvsafe._options import NodeOptions, RequestOptions, check_names, request_struct
 from kvsafe._queue import Queue
-from kvsafe._reports import Health, Load, NodeInfo, Plan
+from kvsafe._reports import Health, Load, NodeInfo, Plan, Stats
 from kvsafe._request import News, Reply, Request
 from kvsafe._runner import Runner, runner_struct
-from kvsafe._stats import Stats, read_stats
 from kvsafe._tokenizer import Tokenizer
 
-_T = TypeVar("_T")
+# Enough that the metrics are written only once.
+_METRICS_BYTES = 65536
 
 
-def plan(
+def plan_node(
     model: StrPath, *, concurrency: int = 0, memory_bytes: int = 0, **options: Unpack[NodeOptions]
 ) -> Plan:
     """Sizes a node from its config.json alone, as kvsafe_node_plan does.
@@ -46,9 +47,8 @@ def plan(
     fits in that.
     """
     check_names(options, NodeOptions)
-    config, raw = struct(_abi.NodeConfig, model_path=model, **options), _abi.Plan()
-    call("node_plan", config, concurrency, memory_bytes, raw)
-    return record(Plan, raw)
+    config = struct(_abi.NodeConfig, model_path=model, **options)
+    return read_record(Plan, "node_plan", config, concurrency, memory_bytes)
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,7 @@ class Node(Handle):
 
     Attributes:
         info: Its limits and its address.
+        tokenizer: The one that it was given.
     """
 
     _kind = "node"
@@ -111,7 +112,7 @@ class Node(Handle):
             **values,
         )
         super().__init__(create("node_create", config), _Parts(config, self._queue, self._inbox))
-        self.info = self._read(NodeInfo, _abi.NodeInfo(), "node_get_info")
+        self.info = read_record(NodeInfo, "node_get_info", self._id)
 
     @classmethod
     def _release(cls, handle: _abi.Id, keep: Any) -> None:
@@ -120,23 +121,19 @@ class Node(Handle):
             keep.inbox.closed = True
             keep.queue.wake(keep.inbox)
 
-    def _read(self, kind: type[_T], raw: _abi.Struct, name: str, *arguments: object) -> _T:
-        self._call(name, *arguments, raw)
-        return record(kind, raw)
-
     def stats(self) -> Stats:
-        return read_stats("node", self._id)
+        return read_record(Stats, "node_get_stats", self._id)
 
     def health(self) -> Health:
-        return self._read(Health, _abi.Health(), "node_get_health")
+        return read_record(Health, "node_get_health", self._id)
 
     def load(self, prefill: int = PREFILL_LOCAL) -> Load:
         """This node's load, or that of one of its prefill nodes at its last heartbeat."""
-        return self._read(Load, _abi.Load(), "node_get_load", prefill)
+        return read_record(Load, "node_get_load", self._id, prefill)
 
     def metrics(self) -> str:
         """In Prometheus's text format 0.0.4."""
-        return read_bytes("node_get_metrics", self._id, guess=_abi.METRICS_SIZE).decode()
+        return read_bytes("node_get_metrics", self._id, guess=_METRICS_BYTES).decode()
 
     def events(self) -> NodeEvents:
         """What enters and leaves the cache, and which guards trip."""
@@ -167,7 +164,7 @@ class Node(Handle):
         """Reads the key file again, for later connections."""
         self._call("node_reload_keys")
 
-    def drain(self, timeout_ms: int) -> None:
+    def drain(self, *, timeout_ms: int) -> None:
         """Rejects new requests for good, and blocks until the others have ended.
 
         After `timeout_ms` it fails those that are left, and raises with `Code.DEADLINE`.
@@ -181,14 +178,10 @@ class PrefillNode(Node):
     _role = Role.PREFILL
 
 
-class Preflight(Handle, Operation):
+class Preflight(OwnedOperation):
     """From `DecodeNode.preflight`. It finishes if every check passes."""
 
     _kind = "preflight"
-
-    def __init__(self, handle: _abi.Id, node: Node, tracker: Tracker) -> None:
-        Handle.__init__(self, handle, node)
-        Operation.__init__(self, node._queue, tracker)
 
     def checks(self) -> list[Check]:
         """Those that have ended so far."""
@@ -217,14 +210,14 @@ class DecodeNode(Node):
         Text is tokenized as an end user's: a special token's spelling stays text. For a chat
         template, pass tokens.
         """
+        given: tuple[object, int]
         if isinstance(prompt, str):
-            if self.tokenizer is None:
-                raise invalid("a prompt of text needs a node with a tokenizer")
-            prompt = self.tokenizer.encode(prompt, literal=True)
-        tokens, reply = words(prompt, "a prompt"), Reply(self._news)
-        # Locked, so that `poll` cannot meet the reply before its request exists.
-        with request_struct(options) as raw, self._queue.lock:
-            handle = create("request_submit", self._id, *tokens, raw, *self._queue.route(reply))
+            function, given = "request_submit_text", sized(prompt)
+        else:
+            function, given = "request_submit", words(prompt, "a prompt")
+        reply = Reply(self._news)
+        with request_struct(options) as raw:
+            handle = create(function, self._id, *given, raw, *self._queue.route(reply))
             return Request(handle, self, self._queue, reply)
 
     def generate(self, prompt: str | Integers, **options: Unpack[RequestOptions]) -> Request:
@@ -258,4 +251,4 @@ class DecodeNode(Node):
         flags, tracker = link_only * _abi.PREFLIGHT_LINK, Tracker()
         options = struct(_abi.PreflightOptions, prefill=prefill, flags=flags)
         handle = create("preflight_start", self._id, options, *self._queue.route(tracker))
-        return Preflight(handle, self, tracker)
+        return Preflight(handle, self, self._queue, tracker)

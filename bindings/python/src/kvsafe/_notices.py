@@ -13,24 +13,24 @@ from kvsafe._queue import Mailbox, Queue
 _CAPACITY = 65536
 
 
-@dataclass(frozen=True, slots=True)
-class BlockStored:
-    """The cache now has a block, as named by `Scope.prefix_hashes`."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PageStored:
+    """The cache now has a page, as named by `Scope.hash_pages`."""
 
     sequence: int
-    block_hash: int
+    page_hash: int
     parent_hash: int
 
 
-@dataclass(frozen=True, slots=True)
-class BlockRemoved:
-    """The cache no longer has a block, in either tier."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PageRemoved:
+    """The cache no longer has a page, in either tier."""
 
     sequence: int
-    block_hash: int
+    page_hash: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Audit:
     """A guard has tripped. It never holds any content."""
 
@@ -41,11 +41,11 @@ class Audit:
     trace_id: bytes
 
 
-NodeEvent: TypeAlias = BlockStored | BlockRemoved | Audit
+NodeEvent: TypeAlias = PageStored | PageRemoved | Audit
 
 _KINDS: dict[int, type[NodeEvent]] = {
-    _abi.EVENT_BLOCK_STORED: BlockStored,
-    _abi.EVENT_BLOCK_REMOVED: BlockRemoved,
+    _abi.EVENT_PAGE_STORED: PageStored,
+    _abi.EVENT_PAGE_REMOVED: PageRemoved,
     _abi.EVENT_AUDIT: Audit,
 }
 
@@ -63,7 +63,7 @@ class Inbox(Mailbox):
 
 
 class NodeEvents:
-    """A stream for `for` or `async for`, which ends when its node is closed.
+    """From `Node.events`: a stream for `for` or `async for`, which ends when its node is closed.
 
     The oldest of 65,536 unread events is dropped, and shows as a gap in `sequence`.
     """

@@ -4,6 +4,7 @@ from collections.abc import Generator
 from typing import Any
 
 from kvsafe import _abi
+from kvsafe._handle import Handle
 from kvsafe._outcome import Outcome, outcome_of_event
 from kvsafe._queue import Mailbox, Queue
 
@@ -24,7 +25,7 @@ class Tracker(Mailbox):
 
 
 class Operation:
-    """Something that ends later. Awaiting it is the asynchronous form of `result`."""
+    """From any call that ends later. Awaiting it is the asynchronous form of `result`."""
 
     def __init__(self, queue: Queue, tracker: Tracker) -> None:
         self._queue = queue
@@ -74,3 +75,11 @@ class Operation:
     def __await__(self) -> Generator[Any, None, Outcome]:
         outcome = yield from self.wait_async().__await__()
         return outcome.check()
+
+
+class OwnedOperation(Handle, Operation):
+    """One that has a handle, and so can be closed."""
+
+    def __init__(self, handle: _abi.Id, keep: object, queue: Queue, tracker: Tracker) -> None:
+        Handle.__init__(self, handle, keep)
+        Operation.__init__(self, queue, tracker)

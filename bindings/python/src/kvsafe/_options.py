@@ -90,8 +90,8 @@ def request_struct(options: RequestOptions) -> Iterator[_abi.RequestOptions]:
             values["stops"] = handles.enter_context(temporary("stops", *stops))
 
         if (trace_id := values.get("trace_id")) is not None:
-            if len(trace_id) != _abi.TRACE_SIZE:
-                raise invalid(f"trace_id has {len(trace_id)} bytes, not {_abi.TRACE_SIZE}")
+            if len(trace_id) != _abi.TRACE_ID_SIZE:
+                raise invalid(f"trace_id has {len(trace_id)} bytes, not {_abi.TRACE_ID_SIZE}")
             values["trace_id"] = tuple(trace_id)
 
         yield struct(_abi.RequestOptions, **values)

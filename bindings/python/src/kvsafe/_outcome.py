@@ -1,7 +1,7 @@
 """How an operation ended."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import NoReturn, Self
 
 from kvsafe import _abi
@@ -20,6 +20,7 @@ class Outcome:
     state: State
     reason: Code = Code.OK
     message: str = ""
+    _: KW_ONLY
     retryable: bool = False
     kv_bytes_verified: int = 0
     transport: str = ""
@@ -28,7 +29,7 @@ class Outcome:
     cached_tokens: int = 0
     stop_string: int = 0
     request_id: int = 0
-    trace_id: bytes = bytes(_abi.TRACE_SIZE)
+    trace_id: bytes = bytes(_abi.TRACE_ID_SIZE)
     phase_ns: Mapping[Phase, int] = field(default_factory=dict)
     preemption_count: int = 0
     retry_count: int = 0
@@ -68,4 +69,4 @@ def outcome_of_event(event: _abi.Event) -> Outcome:
 
 def outcome_of_error(error: Error) -> Outcome:
     state = State.CANCELLED if error.code is Code.CANCELLED else State.FAILED
-    return Outcome(state, error.code, error.message, error.retryable)
+    return Outcome(state, error.code, error.message, retryable=error.retryable)

@@ -2,14 +2,14 @@
 
 from kvsafe import _abi
 from kvsafe._handle import Handle
-from kvsafe._layout import span
 from kvsafe._native import read_bytes, sized
-from kvsafe._operation import Operation, Tracker
+from kvsafe._operation import Operation, OwnedOperation, Tracker
 from kvsafe._queue import Queue
+from kvsafe._region import span
 
 
 class Pin(Handle):
-    """Keeps a lease's pages from reuse. Close it once nothing of the host's can use them."""
+    """From `Lease.pin_read`. Close it once nothing of the host's can use the pages."""
 
     _kind = "pin"
 
@@ -25,7 +25,10 @@ class _Reservation(Pin):
 
 
 class WritePin(_Reservation):
-    """The sole right to write some slots. Commit it once the kernels have run, or are enqueued."""
+    """From `Lease.pin_write` or `Pool.pin_step`: the sole right to write some slots.
+
+    Commit it once the kernels have run, or are enqueued.
+    """
 
     def advance(self, planes: range) -> None:
         """Declares some planes written, so that they can move while later ones are computed."""
@@ -33,7 +36,7 @@ class WritePin(_Reservation):
 
 
 class ReceivePin(_Reservation):
-    """Slots for KV from other nodes.
+    """From `Lease.pin_receive`: slots for KV from other nodes.
 
     Hold it until the host's transport has reported completion or a fence; a timeout is neither.
     """
@@ -57,14 +60,10 @@ class ReceivePin(_Reservation):
         self._call("pin_get_verdict")
 
 
-class Seal(Handle, Operation):
-    """Checksums of written slots, which it pins. It can be used once it has finished."""
+class Seal(OwnedOperation):
+    """From `Lease.seal`: checksums of written slots, which it pins. Use it once it has finished."""
 
     _kind = "seal"
-
-    def __init__(self, handle: _abi.Id, memory: object, queue: Queue, tracker: Tracker) -> None:
-        Handle.__init__(self, handle, memory)
-        Operation.__init__(self, queue, tracker)
 
     def manifest(self) -> bytes:
         """What `ReceivePin.verify` takes. On a GPU, it blocks until the seal has finished."""

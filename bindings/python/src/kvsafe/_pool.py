@@ -12,11 +12,11 @@ from kvsafe._integers import Integers, words
 from kvsafe._layout import Layout, device_of, layout_struct, resolve, without_tensors
 from kvsafe._lease import Lease
 from kvsafe._memory import Memory, View
-from kvsafe._native import Stream, call, create, stream_address, struct, structs
+from kvsafe._native import Stream, call, create, read_record, stream_address, struct, structs
 from kvsafe._pins import WritePin
 from kvsafe._queue import Queue
+from kvsafe._reports import PoolInfo, Stats
 from kvsafe._scope import Scope, opened
-from kvsafe._stats import Stats, read_stats
 from kvsafe._step import AnyRow, Rows, Tables, tables_struct
 
 
@@ -34,7 +34,9 @@ class Pool(Closeable):
         device: "cpu" or "cuda:N". Default: where the tensors are.
 
     Attributes:
+        info: Its limits.
         layout: The layout, with every group filled in.
+        device: Where it is.
 
     Raises:
         CapacityError: If it cannot hold one request of the context, and a short pool is not
@@ -55,7 +57,7 @@ class Pool(Closeable):
         layout = resolve(layout)
         self.layout = without_tensors(layout)
         self.device = device_of(layout, device)
-        self.context_tokens = context_tokens
+        self._advertised_tokens = context_tokens
         config = struct(
             _abi.PoolConfig,
             layout=layout_struct(layout),
@@ -68,6 +70,7 @@ class Pool(Closeable):
         )
         self._queue = Queue()
         self._memory: Memory | None = Memory(config, layout.planes)
+        self.info = read_record(PoolInfo, "pool_get_info", self._memory._id)
 
     @property
     def closed(self) -> bool:
@@ -83,7 +86,7 @@ class Pool(Closeable):
         return memory
 
     def stats(self) -> Stats:
-        return read_stats("pool", self._open()._id)
+        return read_record(Stats, "pool_get_stats", self._open()._id)
 
     def view(self, plane: int) -> View:
         """A plane's memory. It is the way to reach what the pool has allocated itself."""
@@ -109,7 +112,7 @@ class Pool(Closeable):
         """Claims a made-up prompt, by default of the whole context. The source has it filled."""
         memory, flags = self._open(), fill * _abi.PROBE_FILL
         handle = create("lease_claim_probe", memory._id, token_count, flags, stream_address(stream))
-        return Lease(handle, memory, self._queue, token_count or self.context_tokens)
+        return Lease(handle, memory, self._queue, token_count or self._advertised_tokens)
 
     def pin_step(
         self, rows: Sequence[AnyRow], tables: Sequence[Tables], *, stream: Stream = None
@@ -141,12 +144,12 @@ class Pool(Closeable):
         except Error as error:
             if not any(verdicts):
                 raise
-            failure = StepError(error.code, error.message, error.retryable)
+            failure = StepError(error.code, error.message, retryable=error.retryable)
             failure.verdicts = list(map(Code, verdicts))
             raise failure from None
         return WritePin(handle, memory)
 
-    def batch(self, max_rows: int) -> Batch:
+    def create_batch(self, max_rows: int) -> Batch:
         """Makes a batch, which checks tables on the pool's GPU."""
         memory = self._open()
         return Batch(create("batch_create", memory._id, max_rows), memory, self._queue, max_rows)

@@ -65,5 +65,5 @@ def receive_probe(
         outcome = receiver.result()
         receiver.commit()
         for group in filter(pool.layout.planes_of, range(len(pool.layout.groups))):
-            lease.check(lease.pages(group), lease.prompt_tokens, group=group)
+            lease.check(lease.pages(group=group), lease.prompt_tokens, group=group)
         return outcome

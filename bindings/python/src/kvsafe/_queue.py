@@ -73,7 +73,7 @@ class Queue(Handle):
     def __init__(self) -> None:
         super().__init__(create("queue_create"))
         descriptor = c.c_int()
-        self._call("queue_fd", descriptor)
+        self._call("queue_get_fd", descriptor)
         self._descriptor = descriptor.value
 
         # Re-entrant, since the collector may end an abandoned wait while this is held.

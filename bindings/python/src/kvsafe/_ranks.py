@@ -2,14 +2,40 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple, Self
 
+from kvsafe import _abi
 from kvsafe._errors import invalid
 from kvsafe._layout import Layout
-from kvsafe._transfer import Endpoint, derive_ticket, routes
+from kvsafe._native import read_structs
+from kvsafe._ticket import derive_ticket
+from kvsafe._transfer import Endpoint
 
-_routes = functools.cache(routes)
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Route:
+    """The shards that one rank sends to another."""
+
+    source_rank: int
+    destination_rank: int
+    shards: range
+
+
+def list_routes(shard_count: int, *, source_ranks: int, destination_ranks: int) -> list[Route]:
+    """The transfers that bring each destination rank each of its shards exactly once."""
+    raw = read_structs(_abi.Route, "route_list", shard_count, source_ranks, destination_ranks)
+    return [
+        Route(
+            source_rank=it.source_rank,
+            destination_rank=it.destination_rank,
+            shards=range(it.first_shard, it.first_shard + it.shard_count),
+        )
+        for it in raw
+    ]
+
+
+_routes = functools.cache(list_routes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +48,7 @@ class Rank:
     """
 
     address: str = ""
+    _: KW_ONLY
     tensor_rank: int = 0
     tensor_ranks: int = 1
     planes: Sequence[Sequence[int]] | None = None
@@ -32,7 +59,12 @@ class Rank:
         layout = endpoint.pool.layout
         runs = map(layout.planes_of, range(len(layout.groups)))
         planes = tuple((run.start, run.stop) for run in runs if run)
-        return cls(endpoint.address, layout.tensor_rank, layout.tensor_ranks, planes)
+        return cls(
+            endpoint.info.address,
+            tensor_rank=layout.tensor_rank,
+            tensor_ranks=layout.tensor_ranks,
+            planes=planes,
+        )
 
 
 class Leg(NamedTuple):
@@ -74,16 +106,18 @@ def legs(layout: Layout, ticket: bytes, others: Sequence[Rank], *, sending: bool
     if len(sizes) != 1:
         raise invalid(f"the other side's ranks must have one tensor_ranks, not {sorted(sizes)}")
     ours, theirs = layout.tensor_ranks or 1, sizes.pop()
-    sides = (ours, theirs) if sending else (theirs, ours)
+    sources, destinations = (ours, theirs) if sending else (theirs, ours)
 
     for index, group in enumerate(layout.groups):
         if not (held := layout.planes_of(index)):
             continue
-        for source, destination, shards in _routes(group.shard_count or 1, *sides):
+        shard_count = group.shard_count or 1
+        for route in _routes(shard_count, source_ranks=sources, destination_ranks=destinations):
+            source, destination = route.source_rank, route.destination_rank
             here, there = (source, destination) if sending else (destination, source)
             if here != layout.tensor_rank:
                 continue
             for planes, rank in _holders(others, there, held):
                 # There are at most 256 ranks. Peers of every release must agree on this number.
                 number = planes.start << 16 | source << 8 | destination
-                yield Leg(index, planes, shards, rank.address, derive_ticket(ticket, number))
+                yield Leg(index, planes, route.shards, rank.address, derive_ticket(ticket, number))

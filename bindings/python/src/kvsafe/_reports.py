@@ -1,9 +1,9 @@
-"""What a node says of itself, and what one would need. The fields are those of kvsafe.h."""
+"""What nodes, pools and endpoints say of themselves. The fields are those of kvsafe.h."""
 
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class NodeInfo:
     """What a node enforces. `context_tokens` is the true limit on a prompt."""
 
@@ -14,7 +14,45 @@ class NodeInfo:
     address: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PoolInfo:
+    """What a pool enforces. `context_tokens` is lower than asked if the pool is short."""
+
+    context_tokens: int
+    pool_tokens: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EndpointInfo:
+    """`address` is the HOST:PORT that an endpoint listens on, or empty."""
+
+    address: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stats:
+    """Those of a node, a pool or an endpoint, as in kvsafe_stats. Any that do not apply are 0."""
+
+    pages_total: int
+    pages_in_use: int
+    pages_quarantined: int
+    pages_allocated_total: int
+    kv_bytes_sent_total: int
+    kv_bytes_verified_total: int
+    requests_active: int
+    requests_finished_total: int
+    requests_rejected_total: int
+    requests_failed_total: int
+    requests_cancelled_total: int
+    peers_connected: int
+    peers_unlike: int
+    pages_cached: int
+    pages_offloaded: int
+    cached_tokens_total: int
+    preemptions_total: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Health:
     """A node that is not `live` will not recover. `message` says why it is not `ready`."""
 
@@ -23,7 +61,7 @@ class Health:
     message: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Load:
     """How busy a node was, `age_ms` ago."""
 
@@ -38,7 +76,7 @@ class Load:
     age_ms: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Plan:
     """The memory that a node with the built-in runner needs."""
 

@@ -6,19 +6,20 @@ import weakref
 from array import array
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from kvsafe import _abi
 from kvsafe._abi import State
-from kvsafe._handle import Handle, clean_up
+from kvsafe._handle import clean_up
 from kvsafe._integers import Integers, words
 from kvsafe._native import read_array, string
-from kvsafe._operation import Operation, Tracker
+from kvsafe._operation import OwnedOperation, Tracker
 from kvsafe._outcome import Outcome
 from kvsafe._queue import Mailbox, Queue
 
 
-class Token(NamedTuple):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Token:
     """One token of a reply.
 
     Attributes:
@@ -51,25 +52,37 @@ class Reply(Tracker):
         self.submitted_at = time.perf_counter()
         self.state = State.PENDING
         self.accepted = False
+        self.has_had_event = False
         self.tokens: list[Token] = []
 
     def deliver(self, event: _abi.Event) -> None:
         if event.kind == _abi.EVENT_TOKEN:
-            elapsed_s = time.perf_counter() - self.submitted_at
-            token = Token(event.token, _text(event), event.logprob, _top(event), elapsed_s)
+            token = Token(
+                id=event.token,
+                text=_text(event),
+                logprob=event.logprob,
+                top_logprobs=_top(event),
+                elapsed_s=time.perf_counter() - self.submitted_at,
+            )
             self.tokens[_place(event, len(self.tokens)) :] = (token,)
         elif event.kind == _abi.EVENT_TEXT:
             last = self.tokens[-1]
             before = last.text[: _place(event, len(last.text))]
-            self.tokens[-1] = last._replace(text=before + _text(event))
+            self.tokens[-1] = replace(last, text=before + _text(event))
         else:
             super().deliver(event)
         if event.state != self.state:
             self.accepted |= event.state in (State.ACCEPTED, State.FINISHED)
             self.state = State(event.state)
-        self.news.replies[self] = None
-        for waker in tuple(self.news.wakers):
-            waker()
+        self.has_had_event = True
+        self.announce()
+
+    def announce(self) -> None:
+        """Tells `DecodeNode.poll`, but not before there is a request for it to return."""
+        if self.request and self.has_had_event:
+            self.news.replies[self] = None
+            for waker in tuple(self.news.wakers):
+                waker()
 
 
 def _place(event: _abi.Event, end: int) -> int:
@@ -90,7 +103,7 @@ def _text(event: _abi.Event) -> str:
     return c.string_at(c.addressof(event) + _abi.Event.text.offset, event.text_size).decode()
 
 
-class Request(Handle, Operation):
+class Request(OwnedOperation):
     """From `DecodeNode.submit`. Iterate over it, with `for` or `async for`, to stream its tokens.
 
     A stream that ends without raising is complete and verified. Closing or dropping the request,
@@ -102,11 +115,12 @@ class Request(Handle, Operation):
     _kind = "request"
 
     def __init__(self, handle: _abi.Id, node: object, queue: Queue, reply: Reply) -> None:
-        Handle.__init__(self, handle, node)
-        Operation.__init__(self, queue, reply)
+        super().__init__(handle, node, queue, reply)
         self._reply = reply
         self._taken = 0
-        reply.request = weakref.ref(self)
+        with queue.lock:
+            reply.request = weakref.ref(self)
+            reply.announce()
 
     @property
     def state(self) -> State:

@@ -8,7 +8,7 @@ import logging
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from kvsafe import _abi, _dlpack
 from kvsafe._abi import Code
@@ -18,7 +18,8 @@ from kvsafe._layout import Layout, layout_struct, resolve
 from kvsafe._native import call, string, struct
 
 
-class Chunk(NamedTuple):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StepSequence:
     """One request's part of a step, as in kvsafe_sequence. Its pages have been checked.
 
     Write the KV of `tokens` from `first_position` on. Position p is slot p % page_tokens of page
@@ -37,15 +38,16 @@ class Runner:
 
     Attributes:
         run: Runs one step, on the node's thread for it, and returns once nothing of it can touch
-            the pages. For each chunk it gives the last token's logits, as a float32 tensor in host
-            memory; or None if they are not wanted; or an exception, to fail that request alone. If
-            it raises, the step's requests fail with `Code.RUNNER`. It must not close the node.
+            the pages. For each sequence it gives the last token's logits, as a float32 tensor in
+            host memory; or None if they are not wanted; or an exception, to fail that request
+            alone. If it raises, the step's requests fail with `Code.RUNNER`. It must not close the
+            node.
         layout: Made of `Plane.adopt`ed tensors, with no `groups`.
         model_id: Names the model and its weights. Peers must match.
         arithmetic: Names the kernels and the processor.
     """
 
-    run: Callable[[Sequence[Chunk]], Sequence[Tensor | Exception | None]]
+    run: Callable[[Sequence[StepSequence]], Sequence[Tensor | Exception | None]]
     layout: Layout
     model_id: str
     vocab_size: int
@@ -118,16 +120,18 @@ def _run_step(runner: Runner, step: _abi.Step, group_count: int) -> None:
         _abi.StepSequence.from_address(first + at * step.sequence_stride)
         for at in range(step.sequence_count)
     ]
-    chunks = [
-        Chunk(
-            _copy(it.tokens, it.token_count),
-            it.first_position,
-            [_copy(it.page_tables[group], it.page_count) for group in range(group_count)],
+    copies = [
+        StepSequence(
+            tokens=_copy(it.tokens, it.token_count),
+            first_position=it.first_position,
+            page_tables=[
+                _copy(it.page_tables[group], it.page_count) for group in range(group_count)
+            ],
             wants_logits=bool(it.logits),
         )
         for it in sequences
     ]
-    for at, (sequence, result) in enumerate(zip(sequences, runner.run(chunks), strict=True)):
+    for at, (sequence, result) in enumerate(zip(sequences, runner.run(copies), strict=True)):
         if isinstance(result, Exception):
             step.verdicts[at] = Code.RUNNER
         elif sequence.logits:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from kvsafe import _abi
 from kvsafe._integers import Integers, words
@@ -19,15 +19,16 @@ class Scope:
     """
 
     tenant: str | bytes = ""
+    _: KW_ONLY
     adapter: str | bytes = ""
     salt: str | bytes = ""
     group: str | bytes = ""
 
-    def prefix_hashes(self, tokens: Integers, page_tokens: int) -> list[int]:
-        """For a router: the `block_hash` of each full page of a prompt. They are hints only."""
+    def hash_pages(self, tokens: Integers, *, page_tokens: int) -> list[int]:
+        """For a router: the `page_hash` of each full page of a prompt. They are hints only."""
         with opened(self) as scope:
             prompt = words(tokens, "tokens")
-            return read_array("Q", "prefix_hashes", scope, *prompt, page_tokens).tolist()
+            return read_array("Q", "scope_hash_pages", scope, *prompt, page_tokens).tolist()
 
 
 @contextmanager

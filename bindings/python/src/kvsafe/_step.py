@@ -46,9 +46,9 @@ AnyRow = Row | tuple[Lease | None, int, int]
 
 
 class Rows:
-    """An array of kvsafe_batch_row. Its fields all have 64 bits, so it is packed as integers."""
+    """An array of kvsafe_row. Its fields all have 64 bits, so it is packed as integers."""
 
-    _STRIDE = c.sizeof(_abi.BatchRow)
+    _STRIDE = c.sizeof(_abi.Row)
 
     def __init__(self, rows: Sequence[AnyRow]) -> None:
         self._words = array("Q")
@@ -87,7 +87,7 @@ def tables_struct(tables: Tables, rows: Rows, group: Group, keep: list[object]) 
             f"needs {rows.count} of {width}"
         )
     raw = _abi.StepTables()
-    raw.pages, raw.row_stride = pages.entries.value, pages.row_stride
+    raw.pages, raw.row_entries = pages.entries.value, pages.row_entries
     keep.append(pages)
     if tables.slots is not None:
         slots = vector(tables.slots, "a slot mapping", item_bytes=8)

@@ -12,7 +12,7 @@ class Tokenizer(Handle):
     _kind = "tokenizer"
 
     def __init__(self, model: StrPath) -> None:
-        super().__init__(create("tokenizer_open", string(model)))
+        super().__init__(create("tokenizer_create", string(model)))
 
     def encode(self, text: str | bytes, *, bare: bool = False, literal: bool = False) -> list[int]:
         """Turns text into tokens.
@@ -22,11 +22,13 @@ class Tokenizer(Handle):
             literal: Treat a special token's spelling as text. Use this for text from end users.
         """
         data, size = sized(text)
-        flags = bare * _abi.TOKENIZE_BARE | literal * _abi.TOKENIZE_LITERAL
+        flags = bare * _abi.ENCODE_BARE | literal * _abi.ENCODE_LITERAL
         # Too small a guess would tokenize everything twice.
-        return read_array("I", "tokenize", self._id, data, size, flags, guess=size + 8).tolist()
+        return read_array(
+            "I", "tokenizer_encode", self._id, data, size, flags, guess=size + 8
+        ).tolist()
 
     def decode(self, tokens: Integers) -> str:
         """The text that a reply of these tokens would have."""
         packed, count = words(tokens, "tokens")
-        return read_bytes("detokenize", self._id, packed, count, guess=8 * count).decode()
+        return read_bytes("tokenizer_decode", self._id, packed, count, guess=8 * count).decode()

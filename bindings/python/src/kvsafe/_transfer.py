@@ -1,64 +1,25 @@
 """Endpoints, and the single transfers between them."""
 
-import ctypes as c
 import logging
-from typing import NamedTuple
 
 from kvsafe import _abi
 from kvsafe._abi import Code
 from kvsafe._handle import Handle
-from kvsafe._layout import Region, region_struct
 from kvsafe._lease import Lease
-from kvsafe._native import create, decode, read_bytes, read_structs, sized, string, struct
-from kvsafe._network import Network, log_sink, network_struct
-from kvsafe._operation import Operation, Tracker
+from kvsafe._log import log_sink
+from kvsafe._native import create, read_record, sized, string, struct
+from kvsafe._network import Network, network_struct
+from kvsafe._operation import OwnedOperation, Tracker
 from kvsafe._pins import ReceivePin, Seal
 from kvsafe._pool import Pool
-from kvsafe._queue import Queue
-from kvsafe._stats import Stats, read_stats
+from kvsafe._region import Region, region_struct
+from kvsafe._reports import EndpointInfo, Stats
 
 
-def new_ticket(lifetime_ms: int = 0) -> bytes:
-    """Names one transfer, whose sides must meet within `lifetime_ms` (default 30,000).
-
-    A source refuses a ticket that is older than its endpoint.
-    """
-    return read_bytes("ticket_create", lifetime_ms, guess=_abi.TICKET_SIZE)
-
-
-def derive_ticket(ticket: bytes, index: int) -> bytes:
-    """Ticket number `index` of a family."""
-    return read_bytes("ticket_derive", *sized(ticket), index, guess=_abi.TICKET_SIZE)
-
-
-class Route(NamedTuple):
-    """The shards that one rank sends to another."""
-
-    source_rank: int
-    destination_rank: int
-    shards: range
-
-
-def routes(shard_count: int, source_ranks: int, destination_ranks: int) -> list[Route]:
-    """The transfers that bring each destination rank each of its shards exactly once."""
-    return [
-        Route(
-            it.source_rank,
-            it.destination_rank,
-            range(it.first_shard, it.first_shard + it.shard_count),
-        )
-        for it in read_structs(_abi.Route, "routes", shard_count, source_ranks, destination_ranks)
-    ]
-
-
-class Transfer(Handle, Operation):
-    """One side of a transfer. Closing or dropping it cancels it, if it has not ended."""
+class Transfer(OwnedOperation):
+    """From `Endpoint.pull`. Closing or dropping it cancels it, if it has not ended."""
 
     _kind = "transfer"
-
-    def __init__(self, handle: _abi.Id, keep: object, queue: Queue, tracker: Tracker) -> None:
-        Handle.__init__(self, handle, keep)
-        Operation.__init__(self, queue, tracker)
 
     def cancel(self) -> None:
         """Ends it on both sides. Does nothing if it has ended."""
@@ -66,7 +27,7 @@ class Transfer(Handle, Operation):
 
 
 class Offer(Transfer):
-    """The source's side. FINISHED means that the other has verified all that it asked for."""
+    """From `Endpoint.offer`. It finishes once the other side has verified all it asked for."""
 
     def add_seal(self, seal: Seal) -> None:
         """Lets what a finished seal has of this offer move. The seal may then be closed."""
@@ -80,7 +41,8 @@ class Endpoint(Handle):
         logger: Gets the log. The endpoint's thread then needs the GIL for each line.
 
     Attributes:
-        address: The HOST:PORT that it listens on, or "".
+        info: Where it listens.
+        pool: The pool that it was given.
     """
 
     _kind = "endpoint"
@@ -92,12 +54,10 @@ class Endpoint(Handle):
         config = struct(_abi.EndpointConfig, network=network_struct(network), log=sink)
         super().__init__(create("endpoint_create", memory._id, config), (memory, sink))
         self.pool = pool
-        address = c.create_string_buffer(_abi.ADDRESS_SIZE)
-        self._call("endpoint_get_address", address, len(address))
-        self.address = decode(address.value)
+        self.info = read_record(EndpointInfo, "endpoint_get_info", self._id)
 
     def stats(self) -> Stats:
-        return read_stats("endpoint", self._id)
+        return read_record(Stats, "endpoint_get_stats", self._id)
 
     def reload_keys(self) -> None:
         """Reads the key file again, for later connections."""

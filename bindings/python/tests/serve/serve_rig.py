@@ -4,7 +4,6 @@ import asyncio
 import json
 import socket
 import threading
-import time
 import zlib
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -14,14 +13,12 @@ import openai
 import tokenizers
 
 import kvsafe
-from kvsafe.serve._app import Limits, Service
 from kvsafe.serve._chat import ChatTemplate, find_template
 from kvsafe.serve._http import Server, bind, resolve
 from kvsafe.serve._model import Model
+from kvsafe.serve._service import Limits, Service
 from kvsafe.serve._tenants import Anyone
-
-# Only a hang should reach this.
-PATIENCE_S = 60
+from toy_engine import PATIENCE_S, eventually
 
 # A token is a byte, or one of these.
 START, END = 256, 257
@@ -41,13 +38,6 @@ LIMITS = Limits(
     request_timeout_ms=0,
     tenant_requests=128,
 )
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE_S
-    while not condition():
-        assert time.monotonic() < deadline, f"still waiting after {PATIENCE_S} s"
-        time.sleep(0.002)
 
 
 def write_tokenizer(folder):
@@ -169,7 +159,12 @@ class Wire:
 
     @staticmethod
     def head(framing, path="/v1/completions"):
-        lines = f"POST {path} HTTP/1.1", "Host: x", "Content-Type: application/json", framing
+        lines = (
+            f"POST {path} HTTP/1.1",
+            "Host: localhost",
+            "Content-Type: application/json",
+            framing,
+        )
         return "\r\n".join([*lines, "", ""]).encode()
 
     def read_until(self, marker, count=1):
@@ -244,7 +239,7 @@ class Rig(ExitStack):
         self.listener = self.enter_context(bind(resolve("127.0.0.1"), 0))
         self.listener.listen()
         self.port = self.listener.getsockname()[1]
-        self.server = Server(self.service, 0)
+        self.server = Server(self.service, "Mine.test", 0)
         thread = threading.Thread(target=asyncio.run, args=[self._serve()])
         thread.start()
         self.callback(thread.join)

@@ -8,7 +8,7 @@ import openai
 import pytest
 from serve_rig import HELLO, Wire, eventually, greedy
 
-from kvsafe.serve._app import TENANT_BODIES
+from kvsafe.serve._exchange import TENANT_BODIES
 
 
 def refusal(rig, call, *arguments, **fields):

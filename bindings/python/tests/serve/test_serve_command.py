@@ -208,7 +208,7 @@ def test_the_server_ends_with_an_error_if_its_prefill_node_dies(checkpoint):
 def test_the_server_ends_with_an_error_if_a_step_never_does(checkpoint):
     stuck = f"""
         import threading, numpy, kvsafe
-        from kvsafe.serve import _launch
+        from kvsafe.serve import _supervise
 
         def run(_):
             print("stuck", flush=True)
@@ -219,7 +219,7 @@ def test_the_server_ends_with_an_error_if_a_step_never_does(checkpoint):
         runner = kvsafe.Runner(run=run, layout=layout, model_id="x", **sizes)
         real = kvsafe.DecodeNode
         kvsafe.DecodeNode = lambda *_, tokenizer, **__: real(runner, tokenizer=tokenizer)
-        _launch._EXIT_PATIENCE_S = 0.1
+        _supervise._EXIT_PATIENCE_S = 0.1
     """
     flags = "--no-prefill-node", "--drain-timeout-ms", 1
     with Command(checkpoint, *flags, prelude=stuck) as command:
@@ -254,7 +254,7 @@ def test_keys_can_be_changed_and_the_log_holds_no_key_or_text(checkpoint, tmp_pa
         ):
             with pytest.raises(openai.APIStatusError):
                 command.complete(extra_body=body, extra_query={"key": KEY})
-        assert command.http.get("/SECRET").status_code == 404
+        assert command.http.get("/SECRET", headers={"Host": "proxy.test"}).status_code == 404
 
         keys.write_text(f"alice {NEW_KEY}\n")
         command.process.send_signal(signal.SIGHUP)
@@ -305,6 +305,7 @@ def test_a_prefill_node_with_another_key_stops_it_from_starting(checkpoint, key,
     ("flags", "problem"),
     [
         (["--prefill", "127.0.0.1:1"], "--prefill and --key-file go together"),
+        (["--no-prefill-node", "--transport", "tcp"], "--transport needs a prefill node"),
         (["--max-body-bytes", 0], "it must be from 1"),
         (["--api-keys", "absent"], "cannot read absent"),
         (["--context", 512, "--pool-tokens", 128], "128"),
@@ -323,6 +324,18 @@ def test_beyond_loopback_it_needs_a_decision_about_keys():
     with Command("/absent", "--host", "0.0.0.0") as command:
         command.ends_with(2)
         assert "give --api-keys, or --no-api-keys" in command.log()
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-api-keys"]], ids=["by default", "when asked"])
+def test_on_loopback_with_no_keys_it_refuses_a_strangers_name(checkpoint, flags):
+    with Command(checkpoint, "--no-prefill-node", *flags) as command:
+        get = command.wait_until_listening().http.get
+        assert get("/v1/models").status_code == 200
+        assert get("/v1/models", headers={"Host": "rebound.test"}).status_code == 403
+
+
+def test_it_knows_its_version(python):
+    assert python("-m", "kvsafe.serve", "--version") == f"kvsafe-serve {kvsafe.version()}\n"
 
 
 def test_a_model_that_is_nowhere_is_named():

@@ -234,7 +234,7 @@ def test_leaving_in_decode_cancels_within_a_step(new_rig, fields, manner):
     if manner == "reset":
         wire.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     if manner == "pipelined":
-        wire.socket.sendall(b"alth HTTP/1.1\r\nHost: x\r\n\r\n")
+        wire.socket.sendall(b"alth HTTP/1.1\r\nHost: localhost\r\n\r\n")
     wire.close()
     eventually(lambda: cancelled(rig)[0] == count)
     rig.resume()

@@ -21,6 +21,8 @@ def _frugal_group(ranks, *arguments, **options):
 
 
 torch.distributed.new_group = _frugal_group
+# On a processor with AMX, vLLM would call kernels that the suite has not compiled.
+torch.cpu._is_amx_tile_supported = lambda: False
 
 
 class WheelOnCpu(CpuPlatform):

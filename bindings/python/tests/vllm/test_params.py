@@ -15,7 +15,7 @@ PROMPT = prompt_of(70)
 def params_for(*addresses):
     return {
         "do_remote_prefill": True,
-        "kvsafe_ticket": kvsafe.new_ticket().hex(),
+        "kvsafe_ticket": kvsafe.create_ticket().hex(),
         "kvsafe_addresses": list(addresses),
         "kvsafe_decode_ranks": 1,
     }

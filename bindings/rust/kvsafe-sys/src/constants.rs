@@ -2,6 +2,12 @@
 
 use crate::kvsafe_code;
 
+pub const KVSAFE_VERSION_MAJOR: u32 = 1;
+pub const KVSAFE_VERSION_MINOR: u32 = 0;
+pub const KVSAFE_VERSION_PATCH: u32 = 0;
+pub const KVSAFE_VERSION_NUMBER: u32 =
+    KVSAFE_VERSION_MAJOR * 1_000_000 + KVSAFE_VERSION_MINOR * 1_000 + KVSAFE_VERSION_PATCH;
+
 pub const KVSAFE_OK: kvsafe_code = 0;
 pub const KVSAFE_STOP: kvsafe_code = 1;
 pub const KVSAFE_LENGTH: kvsafe_code = 2;
@@ -38,10 +44,9 @@ pub const KVSAFE_ADDRESS_SIZE: usize = 64;
 pub const KVSAFE_TEXT_SIZE: usize = 128;
 pub const KVSAFE_TICKET_SIZE: usize = 64;
 pub const KVSAFE_NAME_SIZE: usize = 32;
-pub const KVSAFE_TOP_SIZE: usize = 20;
-pub const KVSAFE_TRACE_SIZE: usize = 16;
-pub const KVSAFE_PHASE_SIZE: usize = 12;
-pub const KVSAFE_METRICS_SIZE: usize = 65536;
+pub const KVSAFE_MAX_TOP_LOGPROBS: usize = 20;
+pub const KVSAFE_TRACE_ID_SIZE: usize = 16;
+pub const KVSAFE_MAX_PHASES: usize = 12;
 
 pub const KVSAFE_STATE_PENDING: u32 = 1;
 pub const KVSAFE_STATE_ACCEPTED: u32 = 2;
@@ -55,8 +60,8 @@ pub const KVSAFE_EVENT_PROGRESS: u32 = 2;
 pub const KVSAFE_EVENT_TOKEN: u32 = 3;
 pub const KVSAFE_EVENT_TEXT: u32 = 4;
 pub const KVSAFE_EVENT_END: u32 = 5;
-pub const KVSAFE_EVENT_BLOCK_STORED: u32 = 6;
-pub const KVSAFE_EVENT_BLOCK_REMOVED: u32 = 7;
+pub const KVSAFE_EVENT_PAGE_STORED: u32 = 6;
+pub const KVSAFE_EVENT_PAGE_REMOVED: u32 = 7;
 pub const KVSAFE_EVENT_AUDIT: u32 = 8;
 
 pub const KVSAFE_PHASE_ADMISSION: u32 = 0;
@@ -86,8 +91,8 @@ pub const KVSAFE_GROUP_STATE: u32 = 1;
 
 pub const KVSAFE_LAYOUT_OVERLAID: u64 = 1;
 
-pub const KVSAFE_TOKENIZE_BARE: u32 = 1;
-pub const KVSAFE_TOKENIZE_LITERAL: u32 = 2;
+pub const KVSAFE_ENCODE_BARE: u32 = 1;
+pub const KVSAFE_ENCODE_LITERAL: u32 = 2;
 
 pub const KVSAFE_ROLE_DECODE: u32 = 0;
 pub const KVSAFE_ROLE_PREFILL: u32 = 1;

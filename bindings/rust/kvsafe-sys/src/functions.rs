@@ -6,7 +6,9 @@ use crate::types::*;
 
 extern "C" {
     pub fn kvsafe_version() -> *const c_char;
+    pub fn kvsafe_version_number() -> u32;
     pub fn kvsafe_code_name(code: kvsafe_code) -> *const c_char;
+    pub fn kvsafe_feature_check(name: *const c_char, error: *mut kvsafe_error) -> kvsafe_code;
     pub fn kvsafe_state_name(state: u32) -> *const c_char;
     pub fn kvsafe_phase_name(phase: u32) -> *const c_char;
     pub fn kvsafe_queue_create(queue: *mut kvsafe_queue, error: *mut kvsafe_error) -> kvsafe_code;
@@ -19,7 +21,7 @@ extern "C" {
         timeout_ms: i32,
         error: *mut kvsafe_error,
     ) -> kvsafe_code;
-    pub fn kvsafe_queue_fd(
+    pub fn kvsafe_queue_get_fd(
         queue: kvsafe_queue,
         fd: *mut c_int,
         error: *mut kvsafe_error,
@@ -42,7 +44,7 @@ extern "C" {
         scope: *mut kvsafe_scope,
         error: *mut kvsafe_error,
     ) -> kvsafe_code;
-    pub fn kvsafe_prefix_hashes(
+    pub fn kvsafe_scope_hash_pages(
         scope: kvsafe_scope,
         tokens: *const u32,
         token_count: usize,
@@ -54,12 +56,12 @@ extern "C" {
     ) -> kvsafe_code;
     pub fn kvsafe_scope_release(scope: kvsafe_scope, error: *mut kvsafe_error) -> kvsafe_code;
     pub fn kvsafe_key_generate(path: *const c_char, error: *mut kvsafe_error) -> kvsafe_code;
-    pub fn kvsafe_tokenizer_open(
+    pub fn kvsafe_tokenizer_create(
         model_path: *const c_char,
         tokenizer: *mut kvsafe_tokenizer,
         error: *mut kvsafe_error,
     ) -> kvsafe_code;
-    pub fn kvsafe_tokenize(
+    pub fn kvsafe_tokenizer_encode(
         tokenizer: kvsafe_tokenizer,
         text: *const c_char,
         text_size: usize,
@@ -69,7 +71,7 @@ extern "C" {
         count: *mut usize,
         error: *mut kvsafe_error,
     ) -> kvsafe_code;
-    pub fn kvsafe_detokenize(
+    pub fn kvsafe_tokenizer_decode(
         tokenizer: kvsafe_tokenizer,
         tokens: *const u32,
         token_count: usize,
@@ -155,7 +157,7 @@ extern "C" {
     ) -> kvsafe_code;
     pub fn kvsafe_node_drain(
         node: kvsafe_node,
-        timeout_ms: u32,
+        timeout_ms: u64,
         error: *mut kvsafe_error,
     ) -> kvsafe_code;
     pub fn kvsafe_node_release(node: kvsafe_node, error: *mut kvsafe_error) -> kvsafe_code;
@@ -181,6 +183,16 @@ extern "C" {
         node: kvsafe_node,
         tokens: *const u32,
         token_count: usize,
+        options: *const kvsafe_request_options,
+        queue: kvsafe_queue,
+        user_data: u64,
+        request: *mut kvsafe_request,
+        error: *mut kvsafe_error,
+    ) -> kvsafe_code;
+    pub fn kvsafe_request_submit_text(
+        node: kvsafe_node,
+        text: *const c_char,
+        text_size: usize,
         options: *const kvsafe_request_options,
         queue: kvsafe_queue,
         user_data: u64,
@@ -242,9 +254,14 @@ extern "C" {
         pool: *mut kvsafe_pool,
         error: *mut kvsafe_error,
     ) -> kvsafe_code;
+    pub fn kvsafe_pool_get_info(
+        pool: kvsafe_pool,
+        info: *mut kvsafe_pool_info,
+        error: *mut kvsafe_error,
+    ) -> kvsafe_code;
     pub fn kvsafe_pool_get_plane(
         pool: kvsafe_pool,
-        index: usize,
+        index: u32,
         plane: *mut kvsafe_plane,
         error: *mut kvsafe_error,
     ) -> kvsafe_code;
@@ -306,7 +323,7 @@ extern "C" {
         lease: kvsafe_lease,
         group: u32,
         pages: *const u32,
-        count: usize,
+        page_count: usize,
         flags: u32,
         stream: *mut c_void,
         error: *mut kvsafe_error,
@@ -315,7 +332,7 @@ extern "C" {
         lease: kvsafe_lease,
         group: u32,
         pages: *const u32,
-        count: usize,
+        page_count: usize,
         error: *mut kvsafe_error,
     ) -> kvsafe_code;
     pub fn kvsafe_lease_trim_pages(
@@ -346,7 +363,7 @@ extern "C" {
     ) -> kvsafe_code;
     pub fn kvsafe_pin_step(
         pool: kvsafe_pool,
-        rows: *const kvsafe_batch_row,
+        rows: *const kvsafe_row,
         row_count: usize,
         row_stride: usize,
         tables: *const kvsafe_step_tables,
@@ -406,9 +423,9 @@ extern "C" {
     ) -> kvsafe_code;
     pub fn kvsafe_batch_begin(
         batch: kvsafe_batch,
-        rows: *const kvsafe_batch_row,
+        rows: *const kvsafe_row,
         row_count: usize,
-        stride: usize,
+        row_stride: usize,
         stream: *mut c_void,
         error: *mut kvsafe_error,
     ) -> kvsafe_code;
@@ -416,7 +433,7 @@ extern "C" {
         batch: kvsafe_batch,
         group: u32,
         tables: *mut u32,
-        row_stride: usize,
+        row_entries: usize,
         stream: *mut c_void,
         error: *mut kvsafe_error,
     ) -> kvsafe_code;
@@ -440,10 +457,9 @@ extern "C" {
         endpoint: *mut kvsafe_endpoint,
         error: *mut kvsafe_error,
     ) -> kvsafe_code;
-    pub fn kvsafe_endpoint_get_address(
+    pub fn kvsafe_endpoint_get_info(
         endpoint: kvsafe_endpoint,
-        address: *mut c_char,
-        capacity: usize,
+        info: *mut kvsafe_endpoint_info,
         error: *mut kvsafe_error,
     ) -> kvsafe_code;
     pub fn kvsafe_endpoint_get_stats(
@@ -460,7 +476,7 @@ extern "C" {
         error: *mut kvsafe_error,
     ) -> kvsafe_code;
     pub fn kvsafe_ticket_create(
-        lifetime_ms: u32,
+        lifetime_ms: u64,
         ticket: *mut c_void,
         capacity: usize,
         size: *mut usize,
@@ -475,7 +491,7 @@ extern "C" {
         size: *mut usize,
         error: *mut kvsafe_error,
     ) -> kvsafe_code;
-    pub fn kvsafe_routes(
+    pub fn kvsafe_route_list(
         shard_count: u32,
         source_ranks: u32,
         destination_ranks: u32,

@@ -122,27 +122,27 @@ pub struct kvsafe_event {
     pub state: u32,
     pub token: u32,
     pub logprob: f32,
-    pub progress: u64,
-    pub progress_total: u64,
+    pub text_size: usize,
+    pub text: [c_char; KVSAFE_TEXT_SIZE],
+    pub top_count: u32,
+    pub top_tokens: [u32; KVSAFE_MAX_TOP_LOGPROBS],
+    pub top_logprobs: [f32; KVSAFE_MAX_TOP_LOGPROBS],
     pub reason: kvsafe_code,
     pub retryable: u32,
+    pub stop_string: u32,
+    pub message: [c_char; KVSAFE_MESSAGE_SIZE],
     pub cached_tokens: u64,
     pub kv_bytes_verified: u64,
     pub transport: [c_char; KVSAFE_NAME_SIZE],
-    pub stop_string: u32,
-    pub top_count: u32,
-    pub top_tokens: [u32; KVSAFE_TOP_SIZE],
-    pub top_logprobs: [f32; KVSAFE_TOP_SIZE],
-    pub text_size: usize,
-    pub text: [c_char; KVSAFE_TEXT_SIZE],
-    pub message: [c_char; KVSAFE_MESSAGE_SIZE],
     pub request_id: u64,
-    pub trace_id: [u8; KVSAFE_TRACE_SIZE],
-    pub phase_ns: [u64; KVSAFE_PHASE_SIZE],
+    pub trace_id: [u8; KVSAFE_TRACE_ID_SIZE],
+    pub phase_ns: [u64; KVSAFE_MAX_PHASES],
     pub preemption_count: u32,
     pub retry_count: u32,
+    pub progress: u64,
+    pub progress_total: u64,
     pub sequence: u64,
-    pub block_hash: u64,
+    pub page_hash: u64,
     pub parent_hash: u64,
 }
 
@@ -157,8 +157,8 @@ pub struct kvsafe_network_config {
     pub key_file: *const c_char,
     pub listen_address: *const c_char,
     pub transport: *const c_char,
-    pub peer_timeout_ms: u32,
-    pub transfer_timeout_ms: u32,
+    pub peer_timeout_ms: u64,
+    pub transfer_timeout_ms: u64,
     pub trusted_fabric: u32,
     pub transfer_threads: u32,
     pub rdma_devices: *const c_char,
@@ -250,7 +250,6 @@ pub struct kvsafe_sequence {
     pub page_tables: *const *const u32,
     pub page_count: u64,
     pub logits: *mut f32,
-    pub internal: *mut c_void,
 }
 
 #[repr(C)]
@@ -311,27 +310,26 @@ pub struct kvsafe_node_config {
     pub runner: *const kvsafe_runner,
     pub tokenizer: kvsafe_tokenizer,
     pub network: *const kvsafe_network_config,
+    pub device: *const c_char,
     pub context_tokens: u64,
     pub pool_tokens: u64,
+    pub offload_tokens: u64,
+    pub no_prefix_cache: u32,
     pub chunk_tokens: u32,
     pub max_running: u32,
     pub max_requests: u32,
+    pub tenant_pool_tokens: u64,
+    pub tenant_max_requests: u64,
+    pub step_timeout_ms: u64,
     pub threads: u32,
     pub kv_dtype: u32,
     pub page_tokens: u32,
     pub activation_dtype: u32,
-    pub reserved: u32,
-    pub device: *const c_char,
     pub progress_queue: kvsafe_queue,
-    pub log: kvsafe_log_sink,
-    pub log_context: *mut c_void,
-    pub step_timeout_ms: u64,
-    pub offload_tokens: u64,
-    pub tenant_pool_tokens: u64,
-    pub tenant_max_requests: u32,
-    pub no_prefix_cache: u32,
     pub event_queue: kvsafe_queue,
     pub event_user_data: u64,
+    pub log: kvsafe_log_sink,
+    pub log_context: *mut c_void,
 }
 
 #[repr(C)]
@@ -404,26 +402,25 @@ pub struct kvsafe_request_options {
     pub struct_size: usize,
     pub scope: kvsafe_scope,
     pub max_tokens: u64,
+    pub timeout_ms: u64,
+    pub prefill: u32,
+    pub priority: i32,
+    pub trace_id: [u8; KVSAFE_TRACE_ID_SIZE],
     pub seed: u64,
     pub temperature: f32,
-    pub ignore_eos: u32,
-    pub timeout_ms: u32,
-    pub prefill: u32,
-    pub keep_logits: u64,
-    pub bias: kvsafe_bias,
-    pub stops: kvsafe_stops,
-    pub repetition_penalty: f32,
-    pub frequency_penalty: f32,
-    pub presence_penalty: f32,
     pub top_k: u32,
     pub top_p: f32,
     pub min_p: f32,
-    pub top_logprobs: u32,
-    pub reserved: u32,
-    pub priority: i32,
+    pub repetition_penalty: f32,
+    pub frequency_penalty: f32,
+    pub presence_penalty: f32,
     pub use_masks: u32,
     pub mask_timeout_ms: u64,
-    pub trace_id: [u8; KVSAFE_TRACE_SIZE],
+    pub bias: kvsafe_bias,
+    pub stops: kvsafe_stops,
+    pub ignore_eos: u32,
+    pub top_logprobs: u32,
+    pub keep_logits: u64,
 }
 
 #[repr(C)]
@@ -458,12 +455,21 @@ pub struct kvsafe_pool_config {
     pub layout: *const kvsafe_layout,
     pub model_id: *const c_char,
     pub context_tokens: u64,
-    pub allow_short_pool: u64,
     pub device: *const c_char,
+    pub allow_short_pool: u32,
     pub host_picks_pages: u32,
-    pub reserved_pages: u32,
+    pub reserved_pages: u64,
     pub end_queue: kvsafe_queue,
     pub end_user_data: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct kvsafe_pool_info {
+    pub struct_size: usize,
+    pub context_tokens: u64,
+    pub pool_tokens: u64,
 }
 
 #[repr(C)]
@@ -482,7 +488,7 @@ pub struct kvsafe_region {
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct kvsafe_batch_row {
+pub struct kvsafe_row {
     pub struct_size: usize,
     pub lease: kvsafe_lease,
     pub position_count: u64,
@@ -496,7 +502,7 @@ pub struct kvsafe_batch_row {
 pub struct kvsafe_step_tables {
     pub struct_size: usize,
     pub pages: *const u32,
-    pub row_stride: usize,
+    pub row_entries: usize,
     pub slots: *const i64,
     pub slot_count: usize,
 }
@@ -509,6 +515,14 @@ pub struct kvsafe_endpoint_config {
     pub network: *const kvsafe_network_config,
     pub log: kvsafe_log_sink,
     pub log_context: *mut c_void,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct kvsafe_endpoint_info {
+    pub struct_size: usize,
+    pub address: [c_char; KVSAFE_ADDRESS_SIZE],
 }
 
 #[repr(C)]
@@ -565,10 +579,12 @@ default_with_size! {
     kvsafe_preflight_options,
     kvsafe_check,
     kvsafe_pool_config,
+    kvsafe_pool_info,
     kvsafe_region,
-    kvsafe_batch_row,
+    kvsafe_row,
     kvsafe_step_tables,
     kvsafe_endpoint_config,
+    kvsafe_endpoint_info,
     kvsafe_route,
     kvsafe_transfer_options,
 }

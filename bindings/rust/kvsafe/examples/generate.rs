@@ -47,8 +47,7 @@ fn generate(
         node.add_prefill(address)?;
     }
 
-    let prompt = tokenizer.encode(prompt)?;
-    let mut request = node.submit(&prompt, &RequestOptions::new().max_tokens(32))?;
+    let mut request = node.submit_text(prompt, &RequestOptions::new().max_tokens(32))?;
     let mut out = stdout().lock();
     while let Some(Ok(token)) = request.next() {
         if prints_ids {

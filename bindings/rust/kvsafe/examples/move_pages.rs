@@ -53,7 +53,7 @@ fn move_pages(key_file: &Path) -> Result<()> {
     let mut offer = source.endpoint.offer(&ticket, &source.lease, &options)?;
     offer.add_seal(&source.lease.seal(Region::ALL, None)?.wait()?)?;
 
-    let address = source.endpoint.address()?;
+    let address = source.endpoint.info()?.address;
     let mut pull = destination.endpoint.pull(&address, &ticket, &destination.lease, &options)?;
     let report = pull.wait().into_result()?;
     offer.wait().into_result()?;

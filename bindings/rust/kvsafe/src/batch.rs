@@ -43,18 +43,18 @@ impl Batch {
     /// runs, so it may be captured in a graph. Each row that fails is pointed at the page of zeros.
     ///
     /// # Safety
-    /// Whenever the kernel runs, `tables` is `max_rows` rows of `row_stride` entries on the device,
+    /// Whenever the kernel runs, `tables` is `max_rows` rows of `row_entries` each on the device,
     /// which it may read and write. A graph runs it only during a round of this batch.
     pub unsafe fn check(
         &self,
         group: u32,
         tables: *mut u32,
-        row_stride: usize,
+        row_entries: usize,
         stream: Option<&Stream>,
     ) -> Result<()> {
         let (batch, stream) = (self.handle.raw(), Stream::raw(stream));
         ffi::call(|error| unsafe {
-            sys::kvsafe_batch_check(batch, group, tables, row_stride, stream, error)
+            sys::kvsafe_batch_check(batch, group, tables, row_entries, stream, error)
         })
     }
 

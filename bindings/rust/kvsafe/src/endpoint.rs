@@ -4,7 +4,7 @@ use crate::ffi::{self, Argument};
 use crate::handle::Owned;
 use crate::log::Log;
 use crate::pool::SharedPool;
-use crate::{sys, Code, Level, Network, Pool, Result, Stats, Ticket};
+use crate::{sys, Code, EndpointInfo, Level, Network, Pool, Result, Stats, Ticket};
 
 /// How to make an endpoint.
 #[derive(Clone, Debug)]
@@ -54,13 +54,10 @@ impl Endpoint {
         &self.0.kept().0
     }
 
-    /// The `HOST:PORT` that it listens on. Empty if it only dials.
-    pub fn address(&self) -> Result<String> {
-        let mut address = [0; sys::KVSAFE_ADDRESS_SIZE];
-        ffi::call(|error| unsafe {
-            sys::kvsafe_endpoint_get_address(self.raw(), address.as_mut_ptr(), address.len(), error)
-        })?;
-        Ok(ffi::string(&address))
+    /// Its address.
+    pub fn info(&self) -> Result<EndpointInfo> {
+        ffi::get(|info, error| unsafe { sys::kvsafe_endpoint_get_info(self.raw(), info, error) })
+            .map(|info| EndpointInfo::from_raw(&info))
     }
 
     /// The gauges and totals of the endpoint and its pool.

@@ -24,7 +24,7 @@ impl Code {
 
     /// An argument or an option is out of range.
     pub const INVALID_ARGUMENT: Self = Self(sys::KVSAFE_E_INVALID_ARGUMENT);
-    /// An object belongs to another pool.
+    /// An object belongs to another pool, or to the parent of a `fork`.
     pub const INVALID_HANDLE: Self = Self(sys::KVSAFE_E_INVALID_HANDLE);
     /// The call is valid, but not now.
     pub const INVALID_STATE: Self = Self(sys::KVSAFE_E_INVALID_STATE);
@@ -140,7 +140,7 @@ impl Error {
         self.code
     }
 
-    /// Whether doing the same again may succeed.
+    /// Whether starting afresh may succeed.
     pub fn is_retryable(&self) -> bool {
         self.retryable
     }

@@ -9,7 +9,7 @@ use std::os::raw::c_char;
 use std::os::unix::ffi::OsStrExt;
 use std::{ptr, slice};
 
-use crate::{log, sys, Code, Error, Result};
+use crate::{library, log, sys, Code, Error, Result};
 
 pub(crate) type ErrorOut = *mut sys::kvsafe_error;
 
@@ -17,6 +17,7 @@ pub(crate) fn call(function: impl FnOnce(ErrorOut) -> sys::kvsafe_code) -> Resul
     if log::is_in_sink() {
         return Err(Error::new(Code::INVALID_STATE, log::CALLED_FROM_SINK));
     }
+    library::check_version()?;
     let mut error = sys::kvsafe_error::default();
     match function(&mut error) {
         sys::KVSAFE_OK => Ok(()),

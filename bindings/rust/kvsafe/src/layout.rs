@@ -3,7 +3,7 @@
 use std::mem::size_of;
 
 use crate::memory::Adoption;
-use crate::settings::{setters, Settings};
+use crate::settings::{set_flag, setters, Settings};
 use crate::{sys, Device, Error, Plane, Result};
 
 /// The planes that share a page table.
@@ -35,8 +35,8 @@ impl Group {
     }
 
     /// A request has one page with one slot, which every step rewrites: a recurrent layer's state.
-    pub fn state(mut self) -> Self {
-        self.settings.raw.flags |= sys::KVSAFE_GROUP_STATE;
+    pub fn state(mut self, state: bool) -> Self {
+        set_flag(&mut self.settings.raw.flags, sys::KVSAFE_GROUP_STATE, state);
         self
     }
 }
@@ -76,8 +76,8 @@ impl Layout {
 
     /// The groups lie in the same memory, and share one set of page numbers. Only for a pool whose
     /// host picks the pages.
-    pub fn overlaid(mut self) -> Self {
-        self.settings.raw.flags |= sys::KVSAFE_LAYOUT_OVERLAID;
+    pub fn overlaid(mut self, overlaid: bool) -> Self {
+        set_flag(&mut self.settings.raw.flags, sys::KVSAFE_LAYOUT_OVERLAID, overlaid);
         self
     }
 

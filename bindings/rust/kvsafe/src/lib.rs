@@ -13,8 +13,7 @@
 //! # };
 //! let tokenizer = Tokenizer::open(&model)?;
 //! let node = DecodeNode::open(&model, &NodeOptions::new().tokenizer(&tokenizer))?;
-//! let prompt = tokenizer.encode("Once upon a time")?;
-//! let mut request = node.submit(&prompt, &RequestOptions::new().max_tokens(4))?;
+//! let mut request = node.submit_text("Once upon a time", &RequestOptions::new().max_tokens(4))?;
 //! while let Some(Ok(token)) = request.next() {
 //!     print!("{}", token.text);
 //! }
@@ -44,6 +43,7 @@ mod error;
 mod ffi;
 mod handle;
 mod layout;
+mod library;
 mod log;
 mod mailbox;
 mod memory;
@@ -76,6 +76,7 @@ mod lease;
 mod pin;
 mod pool;
 mod region;
+mod route;
 mod rows;
 mod seal;
 mod ticket;
@@ -87,6 +88,7 @@ pub use endpoint::{Endpoint, EndpointConfig};
 pub use error::{Code, Error, Result};
 pub use layout::{Group, Layout};
 pub use lease::{Lease, NO_PAGE};
+pub use library::{check_feature, version, version_number};
 pub use log::Level;
 pub use memory::Memory;
 pub use network::{generate_key, Network, Transport};
@@ -100,23 +102,18 @@ pub use plane::{Dtype, Plane, PlaneView};
 pub use pool::{Pool, PoolConfig};
 pub use preflight::{Check, Preflight, PreflightOptions};
 pub use region::Region;
-pub use reports::{Health, Load, NodeInfo, Plan, Stats};
+pub use reports::{EndpointInfo, Health, Load, NodeInfo, Plan, PoolInfo, Stats};
 pub use request::{Request, Token};
 pub use request_options::{Bias, RequestOptions, Stops};
+pub use route::{routes, Route};
 pub use rows::{Row, StepError, Tables};
 pub use runner::{Runner, RunnerConfig, RunnerSetup};
 pub use scope::Scope;
 pub use seal::{Seal, Sealing};
 pub use step::{Sequence, Step};
-pub use ticket::{routes, Route, Ticket};
+pub use ticket::Ticket;
 pub use tokenizer::{EncodeOptions, Tokenizer};
 pub use transfer::{Offer, Pull, TransferOptions};
-
-/// The version of the library that is loaded, such as `1.2.3`.
-pub fn version() -> &'static str {
-    // SAFETY: the string is static.
-    unsafe { ffi::static_str(sys::kvsafe_version()) }
-}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]

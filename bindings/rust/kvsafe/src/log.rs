@@ -23,6 +23,16 @@ pub enum Level {
     Info,
 }
 
+impl fmt::Display for Level {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+            Self::Info => "info",
+        })
+    }
+}
+
 type Sink = Box<dyn Fn(Level, &str) + Send + Sync>;
 
 /// Keep a clone until the node or endpoint has been released.

@@ -89,7 +89,7 @@ impl Node {
 
     /// Its metrics, in Prometheus's text format.
     pub fn metrics(&self) -> Result<String> {
-        ffi::get_text(sys::KVSAFE_METRICS_SIZE, |text, capacity, size, error| unsafe {
+        ffi::get_text(64 << 10, |text, capacity, size, error| unsafe {
             sys::kvsafe_node_get_metrics(self.raw(), text, capacity, size, error)
         })
     }
@@ -201,7 +201,20 @@ impl DecodeNode {
 
     /// Submits a prompt. One that cannot be served is not an error here: its request is rejected.
     pub fn submit(&self, prompt: &[u32], options: &RequestOptions) -> Result<Request> {
-        Request::submit(self, &self.router, prompt, options)
+        let (node, tokens, count) = (self.raw(), prompt.as_ptr(), prompt.len());
+        Request::start(&self.router, options, |options, queue, key, request, error| unsafe {
+            sys::kvsafe_request_submit(node, tokens, count, options, queue, key, request, error)
+        })
+    }
+
+    /// Encodes text with the node's [tokenizer](NodeOptions::tokenizer), and submits that. A
+    /// special token's spelling is ordinary text here, so it may come from an end user. Blocks
+    /// while it encodes.
+    pub fn submit_text(&self, prompt: &str, options: &RequestOptions) -> Result<Request> {
+        let (node, text, size) = (self.raw(), prompt.as_ptr().cast(), prompt.len());
+        Request::start(&self.router, options, |options, queue, key, request, error| unsafe {
+            sys::kvsafe_request_submit_text(node, text, size, options, queue, key, request, error)
+        })
     }
 
     /// Adds the prefill node at `HOST:PORT`. It connects in the background.

@@ -9,23 +9,23 @@ use crate::{ffi, sys, Code};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum NodeEvent {
-    /// The cache now has a block.
+    /// The cache now has a page.
     #[non_exhaustive]
-    BlockStored {
+    PageStored {
         /// Its number among the node's events.
         sequence: u64,
-        /// As from [`Scope::prefix_hashes`](crate::Scope::prefix_hashes).
-        block_hash: u64,
-        /// That of the block before it, unless it is a prompt's first.
+        /// As from [`Scope::hash_pages`](crate::Scope::hash_pages).
+        page_hash: u64,
+        /// That of the page before it, unless it is a prompt's first.
         parent_hash: Option<u64>,
     },
-    /// The cache no longer has a block.
+    /// The cache no longer has a page.
     #[non_exhaustive]
-    BlockRemoved {
+    PageRemoved {
         /// Its number among the node's events.
         sequence: u64,
         /// As when it was stored.
-        block_hash: u64,
+        page_hash: u64,
     },
     /// A guard has tripped.
     #[non_exhaustive]
@@ -45,13 +45,13 @@ pub enum NodeEvent {
 
 impl NodeEvent {
     pub(crate) fn from_raw(event: &sys::kvsafe_event) -> Option<Self> {
-        let sys::kvsafe_event { sequence, block_hash, request_id, trace_id, .. } = *event;
+        let sys::kvsafe_event { sequence, page_hash, request_id, trace_id, .. } = *event;
         Some(match event.kind {
-            sys::KVSAFE_EVENT_BLOCK_STORED => {
+            sys::KVSAFE_EVENT_PAGE_STORED => {
                 let parent_hash = Some(event.parent_hash).filter(|&hash| hash != 0);
-                Self::BlockStored { sequence, block_hash, parent_hash }
+                Self::PageStored { sequence, page_hash, parent_hash }
             }
-            sys::KVSAFE_EVENT_BLOCK_REMOVED => Self::BlockRemoved { sequence, block_hash },
+            sys::KVSAFE_EVENT_PAGE_REMOVED => Self::PageRemoved { sequence, page_hash },
             sys::KVSAFE_EVENT_AUDIT => {
                 let (reason, message) = (Code(event.reason), ffi::string(&event.message));
                 Self::Audit { sequence, reason, message, request_id, trace_id }

@@ -31,12 +31,12 @@ impl NodeOptions {
         Self::default()
     }
 
-    /// Gives tokens their text, and makes stop strings possible.
+    /// Gives tokens their text, and makes prompts of text and stop strings possible.
     pub fn tokenizer(self, tokenizer: &Tokenizer) -> Self {
         Self { tokenizer: Some(tokenizer.clone()), ..self }
     }
 
-    /// A prefill node needs one that listens; a decode node, one that does not, to use them.
+    /// A prefill node needs one that listens. A decode node needs one only to use prefill nodes.
     pub fn network(self, network: Network) -> Self {
         Self { network: Some(network), ..self }
     }
@@ -86,7 +86,7 @@ impl NodeOptions {
         /// Each tenant's [`Quota::pool_tokens`].
         nonzero tenant_pool_tokens: u64,
         /// Each tenant's [`Quota::max_requests`].
-        nonzero tenant_max_requests: u32,
+        nonzero tenant_max_requests: u64,
         /// The built-in runner's threads. Default: the processors that this process may use.
         nonzero threads: u32,
         /// Slots in each of the built-in runner's pages. Default 16.
@@ -94,8 +94,8 @@ impl NodeOptions {
     }
 
     /// Whether requests in one scope may reuse each other's pages, as they do by default.
-    pub fn prefix_cache(mut self, is_on: bool) -> Self {
-        self.settings.raw.no_prefix_cache = (!is_on).into();
+    pub fn prefix_cache(mut self, prefix_cache: bool) -> Self {
+        self.settings.raw.no_prefix_cache = (!prefix_cache).into();
         self
     }
 

@@ -40,7 +40,22 @@ macro_rules! waits {
     };
 }
 
-pub(crate) use waits;
+/// Defines the ways to cancel, for a type whose `handle` is this kind of [`Target`].
+macro_rules! cancels {
+    ($target:ident) => {
+        /// Ends it on both sides. Does nothing if it has ended.
+        pub fn cancel(&self) {
+            self.canceller().cancel();
+        }
+
+        /// For cancelling it while another thread or task waits for it.
+        pub fn canceller(&self) -> crate::Canceller {
+            crate::Canceller(crate::operation::Target::$target(self.handle.raw()))
+        }
+    };
+}
+
+pub(crate) use {cancels, waits};
 
 /// A check of KV or of tags that ends later. It goes on if this is dropped.
 #[derive(Debug)]

@@ -9,7 +9,7 @@ use crate::{ffi, sys, Code, Error, Result};
 ///
 /// Having ended is not having finished, so match all four. An end that a later library adds counts
 /// as `Failed`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use = "the operation may have been rejected, have failed or have been cancelled"]
 pub enum Outcome {
     /// It is complete and verified.
@@ -84,7 +84,7 @@ impl fmt::Display for Outcome {
 }
 
 /// The totals of an operation that has ended. Those that do not apply to it are zero.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
     /// Why it ended. For a request that has finished, [`Code::STOP`] or [`Code::LENGTH`].
@@ -107,7 +107,7 @@ pub struct Report {
     pub preemption_count: u32,
     /// How often it lost its prefill node, and asked another.
     pub retry_count: u32,
-    phase_ns: [u64; sys::KVSAFE_PHASE_SIZE],
+    phase_ns: [u64; sys::KVSAFE_MAX_PHASES],
 }
 
 impl Report {
@@ -118,7 +118,7 @@ impl Report {
 
     /// The phases that the request spent time in. They add up to its whole time.
     pub fn phases(&self) -> impl Iterator<Item = (Phase, Duration)> + '_ {
-        (0..sys::KVSAFE_PHASE_SIZE as u32)
+        (0..sys::KVSAFE_MAX_PHASES as u32)
             .map(|index| (Phase(index), self.time_in(Phase(index))))
             .filter(|(_, time)| !time.is_zero())
     }
@@ -169,9 +169,15 @@ impl Phase {
     }
 }
 
-impl fmt::Debug for Phase {
+impl fmt::Display for Phase {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.pad(self.name())
+    }
+}
+
+impl fmt::Debug for Phase {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The tensors of a KV cache.
 
-use crate::settings::{setters, Settings};
+use crate::settings::{set_flag, setters, Settings};
 use crate::{sys, Device, Error, Memory, Result};
 
 /// An element type.
@@ -70,14 +70,14 @@ impl Plane {
     }
 
     /// Only the kernels know the order of a head's bytes in a page, so pages move whole.
-    pub fn opaque(mut self) -> Self {
-        self.settings.raw.flags |= sys::KVSAFE_PLANE_OPAQUE;
+    pub fn opaque(mut self, opaque: bool) -> Self {
+        set_flag(&mut self.settings.raw.flags, sys::KVSAFE_PLANE_OPAQUE, opaque);
         self
     }
 
     /// Another pipeline stage holds it.
-    pub fn elsewhere(mut self) -> Self {
-        self.settings.raw.flags |= sys::KVSAFE_PLANE_ELSEWHERE;
+    pub fn elsewhere(mut self, elsewhere: bool) -> Self {
+        set_flag(&mut self.settings.raw.flags, sys::KVSAFE_PLANE_ELSEWHERE, elsewhere);
         self
     }
 

@@ -8,7 +8,7 @@ use crate::handle::Owned;
 use crate::memory::Adoption;
 use crate::router::{Router, Tracker};
 use crate::settings::{setters, Settings};
-use crate::{operation, sys, Device, Layout, Outcome, PlaneView, Result, Stats};
+use crate::{operation, sys, Device, Layout, Outcome, PlaneView, PoolInfo, Result, Stats};
 
 /// How to make a pool.
 #[derive(Clone, Debug)]
@@ -41,7 +41,7 @@ impl PoolConfig {
         /// must adopt memory.
         any host_picks_pages: bool,
         /// With that, so many first pages of each group are the host's padding, and no lease's.
-        any reserved_pages: u32,
+        any reserved_pages: u64,
     }
 }
 
@@ -96,8 +96,14 @@ impl Pool {
         Ok(Self(Arc::new(handle)))
     }
 
+    /// Its limits.
+    pub fn info(&self) -> Result<PoolInfo> {
+        ffi::get(|info, error| unsafe { sys::kvsafe_pool_get_info(self.0.raw(), info, error) })
+            .map(|info| PoolInfo::from_raw(&info))
+    }
+
     /// Where one of the layout's planes lies.
-    pub fn plane(&self, index: usize) -> Result<PlaneView> {
+    pub fn plane(&self, index: u32) -> Result<PlaneView> {
         ffi::get(|plane, error| unsafe {
             sys::kvsafe_pool_get_plane(self.0.raw(), index, plane, error)
         })

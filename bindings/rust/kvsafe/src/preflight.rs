@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::handle::Owned;
 use crate::operation::waits;
 use crate::router::{Router, Tracker};
+use crate::settings::set_flag;
 use crate::{ffi, sys, Code, Node, PrefillId, Result};
 
 /// What a preflight checks.
@@ -27,14 +28,14 @@ impl PreflightOptions {
     }
 
     /// Only that the nodes match, and how fast their link is. This is safe beside traffic.
-    pub fn link_only(mut self) -> Self {
-        self.0.flags |= sys::KVSAFE_PREFLIGHT_LINK;
+    pub fn link_only(mut self, link_only: bool) -> Self {
+        set_flag(&mut self.0.flags, sys::KVSAFE_PREFLIGHT_LINK, link_only);
         self
     }
 }
 
 /// One result of a preflight, or of [`Network::inspect`](crate::Network::inspect).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Check {
     /// Such as `match` or `full_context`; `kvsafe.h` lists them.
@@ -61,7 +62,7 @@ impl Check {
             name: ffi::string(&raw.name),
             result: Code(raw.result),
             message: ffi::string(&raw.message),
-            prefill: if raw.prefill == 0 { PrefillId::LOCAL } else { PrefillId(raw.prefill) },
+            prefill: PrefillId(raw.prefill),
             duration: Duration::from_millis(raw.duration_ms),
             transport: ffi::string(&raw.transport),
             round_trip: Duration::from_nanos(raw.round_trip_ns),

@@ -86,6 +86,30 @@ counters! {
     }
 }
 
+counters! {
+    /// What a pool enforces.
+    PoolInfo from kvsafe_pool_info {
+        /// The true limit on a request: lower than asked if the pool is short.
+        context_tokens,
+        /// The longest request that its pages could hold.
+        pool_tokens,
+    }
+}
+
+/// What an endpoint has settled on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EndpointInfo {
+    /// The `HOST:PORT` that it listens on. Empty if it only dials.
+    pub address: String,
+}
+
+impl EndpointInfo {
+    pub(crate) fn from_raw(raw: &sys::kvsafe_endpoint_info) -> Self {
+        Self { address: ffi::string(&raw.address) }
+    }
+}
+
 /// What a node enforces.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use crate::ffi::{self, Argument};
+use crate::ffi::{self, Argument, ErrorOut};
 use crate::handle::Owned;
 use crate::mailbox::Mailbox;
-use crate::operation::{waits, Target};
+use crate::operation::{cancels, waits};
 use crate::router::{Router, Tracker};
-use crate::{sys, Canceller, Node, RequestOptions, Result};
+use crate::{sys, RequestOptions, Result};
 
 /// One token of a reply.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,20 +63,20 @@ pub struct Request {
 type Item = Option<Result<Token>>;
 
 impl Request {
-    pub(crate) fn submit(
-        node: &Node,
+    pub(crate) fn start(
         router: &Arc<Router>,
-        prompt: &[u32],
         options: &RequestOptions,
+        submit: impl FnOnce(
+            &sys::kvsafe_request_options,
+            sys::kvsafe_queue,
+            u64,
+            *mut sys::kvsafe_request,
+            ErrorOut,
+        ) -> sys::kvsafe_code,
     ) -> Result<Self> {
-        let (node, options) = (node.raw(), options.to_raw()?);
-        let (tokens, count) = (prompt.as_ptr(), prompt.len());
+        let options = options.to_raw()?;
         let (handle, tracker) = router.start(|queue, key| {
-            Owned::create((), |request, error| unsafe {
-                sys::kvsafe_request_submit(
-                    node, tokens, count, &options, queue, key, request, error,
-                )
-            })
+            Owned::create((), |request, error| submit(&options, queue, key, request, error))
         })?;
         Ok(Self { tracker, handle, has_told_end: false })
     }
@@ -108,16 +108,7 @@ impl Request {
     }
 
     waits!(and progress);
-
-    /// Ends it on both nodes. Does nothing if it has ended.
-    pub fn cancel(&self) {
-        self.canceller().cancel();
-    }
-
-    /// For cancelling it while another thread or task reads it.
-    pub fn canceller(&self) -> Canceller {
-        Canceller(Target::Request(self.handle.raw()))
-    }
+    cancels!(Request);
 
     /// Says which tokens may come next: token `t` may if bit `t % 32` of word `t / 32` is set. With
     /// [`RequestOptions::use_masks`], call it once after submitting, and once after each token.

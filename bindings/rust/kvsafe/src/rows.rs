@@ -10,7 +10,7 @@ use crate::{pin, sys, Code, Error, Lease, Pool, Result, Stream, WritePin};
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 #[repr(transparent)]
-pub struct Row<'a>(sys::kvsafe_batch_row, PhantomData<&'a Lease>);
+pub struct Row<'a>(sys::kvsafe_row, PhantomData<&'a Lease>);
 
 impl<'a> Row<'a> {
     /// The first `position_count` positions must be readable already, and the step writes
@@ -23,7 +23,7 @@ impl<'a> Row<'a> {
 
     /// Tokens of no request, which go to a negative slot or a reserved page. Only for a step.
     pub fn padding(token_count: u64) -> Self {
-        let mut raw = sys::kvsafe_batch_row::default();
+        let mut raw = sys::kvsafe_row::default();
         raw.token_count = token_count;
         Self(raw, PhantomData)
     }
@@ -40,14 +40,14 @@ impl<'a> Row<'a> {
 #[must_use]
 pub struct Tables<'a> {
     pages: &'a [u32],
-    row_stride: usize,
+    row_entries: usize,
     slots: Option<&'a [i64]>,
 }
 
 impl<'a> Tables<'a> {
-    /// A page table for each row, `row_stride` entries apart.
-    pub fn new(pages: &'a [u32], row_stride: usize) -> Self {
-        Self { pages, row_stride, slots: None }
+    /// A page table for each row, `row_entries` entries apart.
+    pub fn new(pages: &'a [u32], row_entries: usize) -> Self {
+        Self { pages, row_entries, slots: None }
     }
 
     /// The slot mapping, if the kernels have one: where each token is written, row after row, as
@@ -57,15 +57,15 @@ impl<'a> Tables<'a> {
     }
 
     fn to_raw(self, row_count: usize) -> Result<sys::kvsafe_step_tables> {
-        let Self { pages, row_stride, slots } = self;
-        if pages.len() < row_count.saturating_mul(row_stride) {
+        let Self { pages, row_entries, slots } = self;
+        if pages.len() < row_count.saturating_mul(row_entries) {
             return Err(Error::invalid(format!(
-                "{} entries are too few for {row_count} page tables of {row_stride}",
+                "{} entries are too few for {row_count} page tables of {row_entries}",
                 pages.len()
             )));
         }
         let mut raw = sys::kvsafe_step_tables::default();
-        (raw.pages, raw.row_stride) = (pages.as_ptr(), row_stride);
+        (raw.pages, raw.row_entries) = (pages.as_ptr(), row_entries);
         (raw.slots, raw.slot_count) =
             slots.map_or((ptr::null(), 0), |all| (all.as_ptr(), all.len()));
         Ok(raw)
@@ -73,7 +73,7 @@ impl<'a> Tables<'a> {
 }
 
 /// Why [`Pool::pin_step`] pinned nothing.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StepError {
     /// What is wrong with the first wrong row, or with the call.

@@ -49,11 +49,11 @@ impl Scope {
     }
 
     /// For a router: the hash of each full page of a prompt, as in
-    /// [`NodeEvent::BlockStored`](crate::NodeEvent::BlockStored).
-    pub fn prefix_hashes(&self, tokens: &[u32], page_tokens: u32) -> Result<Vec<u64>> {
+    /// [`NodeEvent::PageStored`](crate::NodeEvent::PageStored).
+    pub fn hash_pages(&self, tokens: &[u32], page_tokens: u32) -> Result<Vec<u64>> {
         let likely_count = tokens.len() / page_tokens.max(1) as usize;
         ffi::get_array(likely_count, |hashes, capacity, count, error| unsafe {
-            sys::kvsafe_prefix_hashes(
+            sys::kvsafe_scope_hash_pages(
                 self.0.raw(),
                 tokens.as_ptr(),
                 tokens.len(),

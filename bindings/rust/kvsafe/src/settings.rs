@@ -1,5 +1,6 @@
 //! What the builders share.
 
+use std::ops::{BitAnd, BitOr, Not};
 use std::time::Duration;
 
 use crate::{Error, Result};
@@ -38,8 +39,8 @@ impl<T: Copy> Settings<T> {
         value
     }
 
-    pub(crate) fn duration<R: From<u32>>(&mut self, _name: &'static str, value: Duration) -> R {
-        milliseconds(value).max(1).into()
+    pub(crate) fn duration(&mut self, _name: &'static str, value: Duration) -> u64 {
+        milliseconds(value).max(1)
     }
 }
 
@@ -55,9 +56,16 @@ fn is_zero(name: &str) -> Error {
     Error::invalid(format!("{name} is 0; leave it out for the default"))
 }
 
+pub(crate) fn set_flag<T>(flags: &mut T, flag: T, is_set: bool)
+where
+    T: Copy + BitAnd<Output = T> + BitOr<Output = T> + Not<Output = T>,
+{
+    *flags = if is_set { *flags | flag } else { *flags & !flag };
+}
+
 /// Rounds up, and stops at about 49 days.
-pub(crate) fn milliseconds(duration: Duration) -> u32 {
-    ((duration.as_nanos() + 999_999) / 1_000_000).try_into().unwrap_or(u32::MAX)
+pub(crate) fn milliseconds(duration: Duration) -> u64 {
+    ((duration.as_nanos() + 999_999) / 1_000_000).min(u32::MAX.into()) as u64
 }
 
 /// Defines methods for a builder's `settings`, each as `RULE NAME [as FIELD]: TYPE`. A rule is a

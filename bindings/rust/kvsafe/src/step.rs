@@ -174,7 +174,7 @@ impl<'step> Sequence<'step> {
     }
 
     /// Where to write the last token's logits, if they are wanted.
-    pub fn logits(&mut self) -> Option<&mut [f32]> {
+    pub fn logits_mut(&mut self) -> Option<&mut [f32]> {
         self.logits.as_deref_mut()
     }
 

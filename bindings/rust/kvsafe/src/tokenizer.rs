@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::ffi::{self, Argument};
 use crate::handle::Owned;
+use crate::settings::set_flag;
 use crate::{sys, Result};
 
 /// A checkpoint's tokenizer. Clones are cheap.
@@ -23,13 +24,15 @@ impl EncodeOptions {
     }
 
     /// Leaves out the tokens, such as a beginning-of-sequence token, that the tokenizer adds.
-    pub fn bare(self) -> Self {
-        Self(self.0 | sys::KVSAFE_TOKENIZE_BARE)
+    pub fn bare(mut self, bare: bool) -> Self {
+        set_flag(&mut self.0, sys::KVSAFE_ENCODE_BARE, bare);
+        self
     }
 
     /// Treats a special token's spelling as ordinary text. Use this for text from end users.
-    pub fn literal(self) -> Self {
-        Self(self.0 | sys::KVSAFE_TOKENIZE_LITERAL)
+    pub fn literal(mut self, literal: bool) -> Self {
+        set_flag(&mut self.0, sys::KVSAFE_ENCODE_LITERAL, literal);
+        self
     }
 }
 
@@ -38,7 +41,7 @@ impl Tokenizer {
     pub fn open(model: impl AsRef<Path>) -> Result<Self> {
         let path = Argument::new("the model's path", model.as_ref())?;
         let handle = Owned::create((), |tokenizer, error| unsafe {
-            sys::kvsafe_tokenizer_open(path.as_ptr(), tokenizer, error)
+            sys::kvsafe_tokenizer_create(path.as_ptr(), tokenizer, error)
         })?;
         Ok(Self(Arc::new(handle)))
     }
@@ -52,7 +55,16 @@ impl Tokenizer {
     pub fn encode_with(&self, text: &str, options: EncodeOptions) -> Result<Vec<u32>> {
         let (bytes, size) = (text.as_ptr().cast(), text.len());
         ffi::get_array((size + 16).min(1 << 24), |tokens, capacity, count, error| unsafe {
-            sys::kvsafe_tokenize(self.raw(), bytes, size, options.0, tokens, capacity, count, error)
+            sys::kvsafe_tokenizer_encode(
+                self.raw(),
+                bytes,
+                size,
+                options.0,
+                tokens,
+                capacity,
+                count,
+                error,
+            )
         })
     }
 
@@ -60,7 +72,7 @@ impl Tokenizer {
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
         let (first, count) = (tokens.as_ptr(), tokens.len());
         ffi::get_text(count * 8 + 64, |text, capacity, size, error| unsafe {
-            sys::kvsafe_detokenize(self.raw(), first, count, text, capacity, size, error)
+            sys::kvsafe_tokenizer_decode(self.raw(), first, count, text, capacity, size, error)
         })
     }
 

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use crate::ffi::{self, Argument};
 use crate::handle::Owned;
-use crate::operation::{waits, Target};
+use crate::operation::{cancels, waits};
 use crate::pool::SharedPool;
 use crate::router::Tracker;
 use crate::settings::{setters, Settings};
-use crate::{sys, Canceller, Endpoint, Lease, ReceivePin, Region, Result, Seal, Ticket};
+use crate::{sys, Endpoint, Lease, ReceivePin, Region, Result, Seal, Ticket};
 
 /// How to run one side of a transfer.
 #[derive(Clone, Debug)]
@@ -39,7 +39,7 @@ impl<'a> TransferOptions<'a> {
 
     /// For a pull: its slots become readable only when this pin, which covers them, is committed. A
     /// pull that does not finish spoils the pin.
-    pub fn into_pin(mut self, pin: &'a ReceivePin) -> Self {
+    pub fn receive_pin(mut self, pin: &'a ReceivePin) -> Self {
         self.settings.raw.into = pin.raw();
         self
     }
@@ -113,20 +113,6 @@ impl Endpoint {
     }
 }
 
-macro_rules! cancellation {
-    () => {
-        /// Ends it on both sides. Does nothing if it has ended.
-        pub fn cancel(&self) {
-            self.canceller().cancel();
-        }
-
-        /// For cancelling it while another thread or task waits for it.
-        pub fn canceller(&self) -> Canceller {
-            Canceller(Target::Transfer(self.handle.raw()))
-        }
-    };
-}
-
 /// The source's side of a transfer. It finishes when the other side has verified all that it asked
 /// for. Dropping it cancels it on both sides.
 #[derive(Debug)]
@@ -146,7 +132,7 @@ impl Offer {
     }
 
     waits!();
-    cancellation!();
+    cancels!(Transfer);
 }
 
 /// The destination's side of a transfer. Dropping it cancels it on both sides.
@@ -159,5 +145,5 @@ pub struct Pull {
 
 impl Pull {
     waits!(and progress);
-    cancellation!();
+    cancels!(Transfer);
 }

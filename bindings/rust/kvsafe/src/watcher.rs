@@ -20,7 +20,7 @@ impl Watcher {
     pub(crate) fn start(receive: impl Fn(&sys::kvsafe_event) + Send + 'static) -> Result<Self> {
         let owned = queue::create()?;
         let queue = owned.raw();
-        let events = ffi::get(|fd, error| unsafe { sys::kvsafe_queue_fd(queue, fd, error) })?;
+        let events = ffi::get(|fd, error| unsafe { sys::kvsafe_queue_get_fd(queue, fd, error) })?;
         let (stop, stopped) =
             UnixStream::pair().map_err(|cause| Error::io("make a socket pair", cause))?;
         let watch = move || {

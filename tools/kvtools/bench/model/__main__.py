@@ -1,29 +1,17 @@
 """Measures a model beside llama.cpp, PyTorch and the machine's ceilings, with every check on."""
 
-import argparse
 import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
 
-import kvsafe
-from kvtools import harness, namespaces
-from kvtools.bench import checkpoints
+from kvtools.bench import checkpoints, command
 from kvtools.bench.model import checks, first_token, memory, scheduler, speed
-from kvtools.bench.rows import Row, progress, show
+from kvtools.bench.rows import Row
 from kvtools.bench.shape import Model
 
 FIRST_TOKEN_NAMES = [first_token.PLAIN, first_token.THROTTLED]
 MODEL_NAMES = [*speed.NAMES, checks.NAME, *FIRST_TOKEN_NAMES, memory.NAME]
 NAMES = [*MODEL_NAMES, scheduler.NAME]
-
-FAILURES = (
-    kvsafe.Error,
-    harness.HarnessError,
-    namespaces.UnavailableError,
-    OSError,
-    subprocess.CalledProcessError,
-)
 
 Measurement = Callable[[], Iterable[Row]]
 
@@ -46,8 +34,7 @@ def measurements(
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="./dev bench model", description=__doc__)
-    parser.add_argument("--json", action="store_true", help="print each row as a line of JSON")
+    parser = command.parser("model", __doc__)
     parser.add_argument("--model", action="append", help=f"{checkpoints.HELP}; may be repeated")
     parser.add_argument("--row", action="append", choices=NAMES, help="may be repeated")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -60,7 +47,7 @@ def main() -> int:
     names = options.model or [checkpoints.SMOLLM2, checkpoints.QWEN]
     try:
         models = [checkpoints.find(name) for name in names if set(wanted) & set(MODEL_NAMES)]
-    except FAILURES as error:
+    except command.FAILURES as error:
         parser.error(str(error))
     work = [
         each
@@ -70,15 +57,7 @@ def main() -> int:
     if scheduler.NAME in wanted:
         work.append(scheduler.measure)
 
-    status = 0
-    for measure in work:
-        try:
-            for row in measure():
-                show(row, options.json)
-        except FAILURES as error:
-            progress(f"failed: {error}")
-            status = 1
-    return status
+    return max((command.report(each, as_json=options.json) for each in work), default=0)
 
 
 if __name__ == "__main__":

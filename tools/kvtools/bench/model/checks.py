@@ -20,8 +20,8 @@ _BUDGET_PERCENT = 1.0
 _SAMPLES_PER_S = 4999
 
 # Whole classes are counted, with their bookkeeping, and so is any memset, since tails are zeroed.
-_CLASSES = """Appender Arrival Digester Footprint Hasher Holding Intake Lease Manifest PageGroup
-    Seal WritePin"""
+_CLASSES = """Appender Arrival Digester Footprint Hasher Holding Intake Lease Manifest PageSet
+    PageTable Seal Uses WritePin WriteRecord"""
 _SYMBOLS = [*(f"kvsafe::{name}::" for name in _CLASSES.split()), "kvsafe::hash64", "Memory::digest"]
 _HASH = re.compile("libxxhash|XXH|xxh3")
 

@@ -3,10 +3,8 @@
 import contextlib
 import json
 import subprocess
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from kvtools import harness
@@ -39,16 +37,12 @@ class Deployment:
         return result
 
 
-@contextlib.contextmanager
 def _decode(
     model: Model, launcher: Sequence[str] = (), **options: object
-) -> Iterator["subprocess.Popen[str]"]:
+) -> contextlib.AbstractContextManager["subprocess.Popen[str]"]:
     flags = harness.flags(model=model.folder, requests="-", json=True, ignore_eos=True, **options)
-    with harness.spawn("generate", *flags, launcher=launcher, stdin=subprocess.PIPE) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+    process = harness.spawn("generate", *flags, launcher=launcher, stdin=subprocess.PIPE)
+    return harness.killed_after(process)
 
 
 @contextlib.contextmanager
@@ -65,12 +59,11 @@ def disaggregated(
     """A prefill node and a decode node: on `hosts`, in that order, or else on loopback."""
     address = hosts[0].address if hosts else "127.0.0.1"
     launchers = [host.launcher for host in hosts] if hosts else [[], []]
-    with tempfile.TemporaryDirectory() as folder:
-        key = harness.make_key(Path(folder, "key"))
-        with (
-            harness.PrefillProcess(
-                model.folder, key, listen=f"{address}:0", launcher=launchers[0], **options
-            ) as prefill,
-            _decode(model, launchers[1], prefill=prefill.address, key_file=key, **options) as node,
-        ):
-            yield Deployment(model, node, prefill)
+    with (
+        harness.temporary_key() as key,
+        harness.PrefillProcess(
+            model.folder, key, listen=f"{address}:0", launcher=launchers[0], **options
+        ) as prefill,
+        _decode(model, launchers[1], prefill=prefill.address, key_file=key, **options) as node,
+    ):
+        yield Deployment(model, node, prefill)

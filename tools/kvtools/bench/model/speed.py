@@ -12,9 +12,9 @@ from functools import partial
 import kvsafe
 from kvtools.bench import turns
 from kvtools.bench.model.ceilings import Ceilings, Resource
-from kvtools.bench.model.neighbours import Neighbours
 from kvtools.bench.model.ours import Ours
 from kvtools.bench.model.work import Peer, Work
+from kvtools.bench.neighbours import Neighbours
 from kvtools.bench.rows import Ceiling, Row, Target, progress
 from kvtools.bench.shape import Model, Shape
 

@@ -2,15 +2,13 @@
 
 import argparse
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import kvsafe
 from kvtools import harness
-from kvtools.bench import checkpoints
+from kvtools.bench import checkpoints, command
 from kvtools.bench.pressure import overload, restore, second_turn
-from kvtools.bench.rows import Row, progress, show
+from kvtools.bench.rows import Row
 
 NAMES = ["second-turn", "restore", "overload"]
 
@@ -28,8 +26,7 @@ def measure(options: argparse.Namespace, key_file: Path) -> Iterator[Row]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="./dev bench pressure", description=__doc__)
-    parser.add_argument("--json", action="store_true", help="print each row as a line of JSON")
+    parser = command.parser("pressure", __doc__)
     parser.add_argument("--row", action="append", choices=NAMES, help="may be repeated")
     parser.add_argument("--model", help=checkpoints.HELP)
     parser.add_argument("--in-flight", type=int, default=1000, help="requests, under overload")
@@ -37,14 +34,8 @@ def main() -> int:
     options = parser.parse_args()
     if not (40 <= options.in_flight <= 3500 and 0 < options.seconds < 1e6):
         parser.error("--in-flight must be from 40 to 3500, and --seconds from 0 to a million")
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            for row in measure(options, harness.make_key(Path(folder, "key"))):
-                show(row, options.json)
-    except (kvsafe.Error, harness.HarnessError, OSError) as error:
-        progress(f"failed: {error}")
-        return 1
-    return 0
+    with harness.temporary_key() as key:
+        return command.report(lambda: measure(options, key), as_json=options.json)
 
 
 if __name__ == "__main__":

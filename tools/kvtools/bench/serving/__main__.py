@@ -10,9 +10,8 @@ from functools import partial
 from pathlib import Path
 
 import kvsafe
-from kvtools import harness
-from kvtools.bench import checkpoints, turns
-from kvtools.bench.rows import Row, progress, show
+from kvtools.bench import checkpoints, command, turns
+from kvtools.bench.rows import Row, progress
 from kvtools.bench.serving import deployments, traffic
 from kvtools.bench.serving.deployments import DISAGGREGATED, serve
 from kvtools.bench.serving.traffic import PROMPT_TOKENS, Arrival, Objectives, Scores
@@ -56,7 +55,7 @@ def rows_of(prefix: str, scores: Mapping[str, Scores]) -> Iterator[Row]:
         yield Row(f"{prefix}, {metric.name}", metric.unit, ours, peers, metric.less_is_better)
 
 
-def run(options: argparse.Namespace, cores: list[int]) -> None:
+def measure(options: argparse.Namespace, cores: list[int]) -> Iterator[Row]:
     model = checkpoints.find(options.model)
     results: dict[float, dict[str, Scores]] = {}
     with deployments.start_all(model, cores) as nodes:
@@ -77,8 +76,7 @@ def run(options: argparse.Namespace, cores: list[int]) -> None:
                 replies, duration_s = serve(node, model, arrivals)
                 duration_s = max(duration_s, len(arrivals) / rate)
                 results[rate][name] = traffic.score(replies, duration_s, objectives)
-            for row in rows_of(f"{model.label} at {rate:.2f} requests/s", results[rate]):
-                show(row, options.json)
+            yield from rows_of(f"{model.label} at {rate:.2f} requests/s", results[rate])
     if options.plot:
         # matplotlib takes a while to import.
         from kvtools.bench.serving import plot
@@ -87,8 +85,7 @@ def run(options: argparse.Namespace, cores: list[int]) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="./dev bench serving", description=__doc__)
-    parser.add_argument("--json", action="store_true", help="print each row as a line of JSON")
+    parser = command.parser("serving", __doc__)
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw them in an .svg or a .png")
     parser.add_argument("--model", default=checkpoints.SMOLLM2, help=checkpoints.HELP)
     parser.add_argument(
@@ -103,12 +100,7 @@ def main() -> int:
         parser.error(f"--requests must be a positive multiple of {len(PROMPT_TOKENS)}")
     if (plot := options.plot) and not (plot.suffix in (".svg", ".png") and plot.parent.is_dir()):
         parser.error("--plot must name an .svg or a .png file in a folder that exists")
-    try:
-        run(options, cores)
-    except (kvsafe.Error, harness.HarnessError, OSError) as error:
-        progress(f"failed: {error}")
-        return 1
-    return 0
+    return command.report(lambda: measure(options, cores), as_json=options.json)
 
 
 if __name__ == "__main__":

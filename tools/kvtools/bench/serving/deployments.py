@@ -2,10 +2,8 @@
 
 import contextlib
 import os
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import kvsafe
 from kvtools import harness
@@ -33,7 +31,7 @@ def _pinned(cores: Sequence[int]) -> Iterator[None]:
 @contextlib.contextmanager
 def start_all(model: Model, cores: Sequence[int]) -> Iterator[dict[str, kvsafe.DecodeNode]]:
     with contextlib.ExitStack() as stack:
-        key = harness.make_key(Path(stack.enter_context(tempfile.TemporaryDirectory()), "key"))
+        key = stack.enter_context(harness.temporary_key())
         decode_cores, prefill_cores = cores[: len(cores) // 2], cores[len(cores) // 2 :]
         with _pinned(prefill_cores):
             prefill = harness.PrefillProcess(model.folder, key, threads=len(prefill_cores))

@@ -6,12 +6,12 @@ import functools
 import itertools
 import os
 import socket
-import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from kvtools.bench.rows import Row, progress, show
+from kvtools.bench import command
+from kvtools.bench.rows import Row, progress
 from kvtools.bench.transfer import measure, remote, sites
 from kvtools.bench.transfer.contenders import TRANSPORTS, Sites
 from kvtools.harness import HarnessError
@@ -23,7 +23,6 @@ ROWS = {
     "hand-off": ["32KiB"],
     "scaling": ["4KiB"],
 }
-FAILURES = (HarnessError, OSError, subprocess.CalledProcessError)
 
 
 def address(text: str) -> tuple[str, int]:
@@ -34,9 +33,8 @@ def address(text: str) -> tuple[str, int]:
 
 
 def parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="./dev bench transfer", description=__doc__)
+    parser = command.parser("transfer", __doc__)
     add = parser.add_argument
-    add("--json", action="store_true", help="print each row as a line of JSON")
     add("--row", action="append", choices=ROWS, help="may be repeated, as may the next three")
     add("--transport", action="append", choices=TRANSPORTS, help="default: all but verbs")
     add("--page-size", action="append", choices=measure.PAGE_SIZES)
@@ -141,12 +139,8 @@ def run(options: argparse.Namespace) -> int:
         )
         for name, rows in measurements(plan, options):
             progress(name)
-            try:
-                for row in measure.watching_load(rows):
-                    show(row, options.json)
-            except HarnessError as error:
-                progress(f"{name} failed: {error}")
-                status = 1
+            watched = functools.partial(measure.watching_load, rows)
+            status |= command.report(watched, as_json=options.json)
     return status
 
 
@@ -154,7 +148,7 @@ def main() -> int:
     options = parse()
     try:
         return serve(options) if options.serve else run(options)
-    except FAILURES as error:
+    except command.FAILURES as error:
         progress(f"failed: {error}")
         return 1
     except KeyboardInterrupt:

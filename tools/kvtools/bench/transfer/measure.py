@@ -6,9 +6,9 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from kvtools.bench import turns
+from kvtools.bench.neighbours import Neighbours
 from kvtools.bench.rows import Ceiling, Row, Target
 from kvtools.bench.transfer.contenders import TRANSPORTS, Ours, Pages, Processor, RawSockets, Sites
 from kvtools.bench.transfer.field import Field
@@ -46,17 +46,9 @@ class Plan:
 
 def _busy_share() -> float:
     """How much of our processors' time goes to others, while we rest."""
-    names = {f"cpu{number}" for number in os.sched_getaffinity(0)}
-
-    def ticks() -> tuple[int, int]:
-        lines = [line.split() for line in Path("/proc/stat").read_text().splitlines()]
-        ours = [list(map(int, line[1:9])) for line in lines if line[0] in names]
-        return sum(sum(line[3:5]) for line in ours), sum(map(sum, ours))
-
-    idle_before, all_before = ticks()
+    neighbours = Neighbours(own_pids=[])
     time.sleep(0.2)
-    idle_after, all_after = ticks()
-    return 1 - (idle_after - idle_before) / max(1, all_after - all_before)
+    return neighbours.cores() / len(os.sched_getaffinity(0))
 
 
 def watching_load(measure: Callable[[], Iterable[Row]]) -> list[Row]:

@@ -121,8 +121,7 @@ class LocalSite:
 def loopback() -> Iterator[LocalSite]:
     """A site with nothing but loopback, since the peers listen on every address that they find."""
     with contextlib.ExitStack() as stack:
-        key_file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "key")
-        harness.make_key(key_file)
+        key_file = stack.enter_context(harness.temporary_key())
         try:
             host = stack.enter_context(contextlib.closing(namespaces.Host("127.0.0.1")))
             host.run("ip", "link", "set", "lo", "up")

@@ -1,5 +1,5 @@
 import sys
 
-from kvsafe.serve.cli import main
+from kvsafe.serve._cli import main
 
 sys.exit(main())

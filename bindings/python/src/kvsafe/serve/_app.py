@@ -1,129 +1,86 @@
-"""The routes, and the course of one exchange with a client."""
+"""The routes."""
 
-import asyncio
-import logging
-import secrets
-import time
-import traceback
-from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from typing import Any, TypeVar
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.middleware import Middleware
+from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
 
-import kvsafe
-from kvsafe.serve._errors import ApiError, busy, invalid, translate
-from kvsafe.serve._formats import Usage, event
-from kvsafe.serve._generation import Generation
-from kvsafe.serve._model import Model, Order
+from kvsafe.serve._errors import ApiError
+from kvsafe.serve._exchange import Exchange
+from kvsafe.serve._hosts import LocalNamesOnly
 from kvsafe.serve._parameters import ChatParameters, CompletionParameters, Parameters
-from kvsafe.serve._tenants import Tenants
-from kvsafe.serve._vocabulary import Grammar
-from kvsafe.serve._workers import Workers
-
-_T = TypeVar("_T")
-
-_log = logging.getLogger("kvsafe.serve")
-
-# A tenant's requests in flight may together hold this many bodies of the largest size.
-TENANT_BODIES = 32
-
-# In a request's state: its connection's shortcut for `send`, which may decline.
-WRITE_NOW = "write_now"
-
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream"),
-    (b"cache-control", b"no-store"),
-    (b"x-accel-buffering", b"no"),
-]
+from kvsafe.serve._service import Service
 
 
-@dataclass(frozen=True)
-class Limits:
-    body_bytes: int
-    connections: int
-    client_timeout_ms: int
-    request_timeout_ms: int
-    tenant_requests: int
+def make_app(service: Service, local_name: str | None) -> Starlette:
+    """With a `local_name`, it refuses a client that may have reached it by a stranger's name."""
+    routes = _Routes(service)
+    app = Starlette(
+        routes=routes.table(),
+        middleware=[] if local_name is None else [Middleware(LocalNamesOnly, local_name)],
+        exception_handlers={ApiError: _on_error, HTTPException: _on_error},
+        lifespan=routes.lifespan,
+    )
+    app.router.redirect_slashes = False
+    return app
 
-    def timeouts(self) -> kvsafe.RequestOptions:
-        # A client that is slow to read also holds back its next mask.
-        mask_timeout_ms = self.client_timeout_ms + 10_000
-        return {"timeout_ms": self.request_timeout_ms, "mask_timeout_ms": mask_timeout_ms}
 
+class _Routes:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._model = service.model
 
-class Service:
-    """What all exchanges share. `app` serves them."""
-
-    def __init__(self, model: Model, tenants: Tenants, limits: Limits) -> None:
-        self.model = model
-        self.tenants = tenants
-        self.limits = limits
-        self.body_bytes_held = Counter[str]()
-        self.results = Counter[str]()
-        # Apart, so that a backlog of new requests cannot hold up a reply that has started.
-        self.workers, self.mask_workers = Workers("prepare"), Workers("mask")
-        self.app = Starlette(
-            routes=[
-                self._route("/v1/chat/completions", ChatParameters),
-                self._route("/v1/completions", CompletionParameters),
-                Route("/v1/models", self._list_models),
-                Route("/v1/models/{name:path}", self._get_model),
-                Route("/health", self._health),
-                Route("/ready", self._ready),
-                Route("/metrics", self._metrics),
-            ],
-            exception_handlers={ApiError: _on_error, HTTPException: _on_error},
-            lifespan=self._lifespan,
-        )
-        self.app.router.redirect_slashes = False
+    def table(self) -> list[Route]:
+        return [
+            self._route("/v1/chat/completions", ChatParameters),
+            self._route("/v1/completions", CompletionParameters),
+            Route("/v1/models", self._list_models),
+            Route("/v1/models/{name:path}", self._get_model),
+            Route("/health", self._health),
+            Route("/ready", self._ready),
+            Route("/metrics", self._metrics),
+        ]
 
     @asynccontextmanager
-    async def _lifespan(self, _: Starlette) -> AsyncIterator[None]:
+    async def lifespan(self, _: Starlette) -> AsyncIterator[None]:
         yield
-        for workers in (self.workers, self.mask_workers):
-            await asyncio.to_thread(workers.close)
+        await self._service.close()
 
     def _route(self, path: str, kind: type[Parameters]) -> Route:
         async def endpoint(request: Request) -> Response:
-            return _Exchange(self, kind, request)
+            return Exchange(self._service, kind, request)
 
         return Route(path, endpoint, methods=["POST"])
 
-    def tenant_of(self, request: Request) -> str:
-        return self.tenants.identify(request.headers.get("authorization", ""))
-
     async def _list_models(self, request: Request) -> Response:
-        self.tenant_of(request)
-        return JSONResponse({"object": "list", "data": [self.model.card]})
+        self._service.tenant_of(request)
+        return JSONResponse({"object": "list", "data": [self._model.card]})
 
     async def _get_model(self, request: Request) -> Response:
-        self.tenant_of(request)
-        self.model.check_name(request.path_params["name"])
-        return JSONResponse(self.model.card)
+        self._service.tenant_of(request)
+        self._model.check_name(request.path_params["name"])
+        return JSONResponse(self._model.card)
 
     async def _health(self, _: Request) -> Response:
-        health = self.model.node.health()
+        health = self._model.node.health()
         return _verdict(health.live, health.message)
 
     async def _ready(self, _: Request) -> Response:
-        health = self.model.node.health()
+        health = self._model.node.health()
         return _verdict(health.ready, health.message)
 
     async def _metrics(self, _: Request) -> Response:
-        name = "kvsafe_http_requests_total"
+        name, results = "kvsafe_http_requests_total", self._service.results
         lines = [
             f"# HELP {name} Requests for completions, by how they ended.\n# TYPE {name} counter\n",
-            *(f'{name}{{result="{result}"}} {count}\n' for result, count in self.results.items()),
+            *(f'{name}{{result="{result}"}} {count}\n' for result, count in results.items()),
         ]
-        text = self.model.node.metrics() + "".join(lines)
+        text = self._model.node.metrics() + "".join(lines)
         return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
 
 
@@ -140,143 +97,3 @@ async def _on_error(request: Request, error: Exception) -> Response:
     message = f"this server has no {request.method} {request.scope['path']}"
     body = ApiError(error.status_code, "unknown_url", message).body
     return JSONResponse(body, error.status_code, error.headers)
-
-
-class _Exchange(Response):
-    """A response that chooses its status late: once the nodes have admitted the request, if it is a
-    stream, and otherwise once they have finished it."""
-
-    def __init__(self, service: Service, kind: type[Parameters], request: Request) -> None:
-        self._service = service
-        self._kind = kind
-        self._request = request
-        self._id = secrets.token_hex(12)
-        self._tenant = ""
-        self._body_bytes = 0
-        self._is_streaming = False
-        self._generation: Generation | None = None
-        self._usage: Usage | None = None
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._send = send
-        self._write_now: Callable[[bytes], bool] = scope["state"][WRITE_NOW]
-        start_s, result = time.monotonic(), "disconnected"
-        try:
-            self._tenant = self._service.tenant_of(self._request)
-            await _unless_client_leaves(self._answer(await self._read_body()), receive)
-            result = "ok"
-        except ClientDisconnect:
-            pass
-        except Exception as error:
-            failure = self._explain(error)
-            result = failure.code
-            await self._fail(failure)
-        finally:
-            self._service.body_bytes_held[self._tenant] -= self._body_bytes
-            self._service.results[result] += 1
-            self._record(result, time.monotonic() - start_s)
-
-    async def _read_body(self) -> bytes:
-        headers, limits = self._request.headers, self._service.limits
-        # A web page can post to loopback, but with this type only if the server agrees first.
-        if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            raise ApiError(415, "invalid_content_type", "send 'Content-Type: application/json'")
-        self._check_size(int(headers.get("content-length", 0)))
-
-        body, held = bytearray(), self._service.body_bytes_held
-        try:
-            async with asyncio.timeout(limits.client_timeout_ms / 1000):
-                async for piece in self._request.stream():
-                    body += piece
-                    self._body_bytes += len(piece)
-                    held[self._tenant] += len(piece)
-                    self._check_size(len(body))
-                    if held[self._tenant] > (limit := TENANT_BODIES * limits.body_bytes):
-                        raise busy(f"your requests in flight hold over {limit} bytes; retry later")
-        except TimeoutError:
-            message = f"the body took over {limits.client_timeout_ms} ms to arrive"
-            raise ApiError(408, "request_timeout", message, retryable=True) from None
-        return bytes(body)
-
-    def _check_size(self, size: int) -> None:
-        if size > (limit := self._service.limits.body_bytes):
-            raise ApiError(413, "request_too_large", f"the body is over the limit of {limit} bytes")
-
-    async def _answer(self, body: bytes) -> None:
-        model = self._service.model
-        order = await self._work(model.prepare, self._kind, body, self._tenant, self._id)
-        if (count := len(order.choices)) > (limit := self._service.limits.tenant_requests):
-            # A 429 would have the client try again for ever.
-            raise invalid("n", f"it makes {count} choices, and a tenant may have {limit} at once")
-        with Generation(model.node, order, self._advance) as self._generation:
-            await self._generation.admit(self._service.limits.timeouts())
-            if order.stream:
-                await self._stream(order, self._generation)
-                return
-            choices, self._usage = await self._generation.finish(None)
-        reply = await self._work(order.format.whole, choices, self._usage)
-        await self._respond(Response(reply, media_type="application/json"))
-
-    async def _stream(self, order: Order, generation: Generation) -> None:
-        headers = [*_STREAM_HEADERS, (b"x-request-id", self._id.encode())]
-        self._is_streaming = True
-        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
-        choices, self._usage = await generation.finish(self._write)
-        closing = order.format.closing(choices, self._usage).encode()
-        await self._send({"type": "http.response.body", "body": closing})
-
-    async def _write(self, events: str) -> None:
-        if not self._write_now(body := events.encode()):
-            await self._send({"type": "http.response.body", "body": body, "more_body": True})
-
-    def _work(self, function: Callable[..., _T], *arguments: object) -> Awaitable[_T]:
-        return self._service.workers.run(self._tenant, function, *arguments)
-
-    def _advance(self, grammar: Grammar, token: int) -> Awaitable[None]:
-        return self._service.mask_workers.run(self._tenant, grammar.advance, token)
-
-    async def _respond(self, response: Response) -> None:
-        response.headers["x-request-id"] = self._id
-        await response(self._request.scope, self._request.receive, self._send)
-
-    async def _fail(self, failure: ApiError) -> None:
-        if self._is_streaming:
-            # The body is left unfinished, so that even a client that skips this event sees a fault.
-            await self._write(event(failure.body))
-        else:
-            await self._respond(JSONResponse(failure.body, failure.status, failure.headers))
-
-    def _explain(self, error: Exception) -> ApiError:
-        if isinstance(error, ApiError):
-            return error
-        if isinstance(error, kvsafe.Error):
-            failure = translate(error, self._kind.PROMPT_PARAM)
-            if failure.status >= 500:
-                _log.warning("request %s: %s", self._id, error.message)
-            return failure
-        # The exception's own text may quote a prompt.
-        frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
-        _log.error("request %s: a bug raised %s at\n%s", self._id, type(error).__name__, frames)
-        return ApiError(500, "internal", "the server has a bug; its log has the cause")
-
-    def _record(self, result: str, duration_s: float) -> None:
-        details = f"{1000 * duration_s:.0f} ms"
-        if self._usage:
-            details += ", {} prompt tokens, {} cached, {} generated".format(*self._usage)
-        if self._generation and (numbers := self._generation.node_ids):
-            details += f", node's request {','.join(map(str, numbers))}"
-        _log.info("request %s: %s, %s", self._id, result, details)
-
-
-async def _unless_client_leaves(answer: Coroutine[Any, Any, None], receive: Receive) -> None:
-    """Once the body has been read, all that is left to receive is a disconnect."""
-    answering, leaving = asyncio.create_task(answer), asyncio.ensure_future(receive())
-    leaving.add_done_callback(lambda _: answering.cancel())
-    try:
-        await answering
-    except asyncio.CancelledError:
-        if not leaving.done():
-            raise
-        raise ClientDisconnect from None
-    finally:
-        leaving.cancel()

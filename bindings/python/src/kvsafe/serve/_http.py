@@ -12,8 +12,10 @@ import h11
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from kvsafe.serve._app import WRITE_NOW, Limits, Service
+from kvsafe.serve._app import make_app
 from kvsafe.serve._errors import SetupError
+from kvsafe.serve._exchange import WRITE_NOW
+from kvsafe.serve._service import Limits, Service
 
 _MAX_HEADER_BYTES = 16 << 10
 # After the node has ended its requests, their last events get this long to leave.
@@ -87,13 +89,13 @@ class _Connection(H11Protocol):
 class Server(uvicorn.Server):
     """It leaves signals to its owner."""
 
-    def __init__(self, service: Service, drain_timeout_ms: int) -> None:
+    def __init__(self, service: Service, local_name: str | None, drain_timeout_ms: int) -> None:
         class Connection(_Connection):
             limits = service.limits
 
         logging.getLogger("uvicorn.error").addFilter(_is_news)
         config = uvicorn.Config(
-            service.app,
+            make_app(service, local_name),
             http=Connection,
             ws="none",
             lifespan="on",

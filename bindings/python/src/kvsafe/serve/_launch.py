@@ -1,20 +1,15 @@
-"""Starts the nodes and the server, watches over them, and stops them."""
+"""Turns the command's flags into nodes and a server."""
 
 import argparse
 import asyncio
 import logging
-import os
 import resource
-import signal
-import socket
-import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import cast
 
 import kvsafe
-from kvsafe.serve._app import Limits, Service
 from kvsafe.serve._chat import ChatTemplate, find_template
 from kvsafe.serve._checkpoint import fetch_model, read_text
 from kvsafe.serve._errors import SetupError
@@ -22,14 +17,13 @@ from kvsafe.serve._http import Server, bind, resolve
 from kvsafe.serve._local_prefill import LocalPrefill
 from kvsafe.serve._model import Model
 from kvsafe.serve._parameters import MAX_CHOICES
+from kvsafe.serve._service import Limits, Service
+from kvsafe.serve._supervise import supervise
 from kvsafe.serve._tenants import Anyone, ApiKeys, Tenants
 
 _log = logging.getLogger("kvsafe.serve")
 
-_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
-_HEALTH_INTERVAL_S = 0.5
 _CONNECT_PATIENCE_S = 1
-_EXIT_PATIENCE_S = 30
 _SPARE_DESCRIPTORS = 256
 
 
@@ -76,7 +70,11 @@ def run(flags: argparse.Namespace) -> bool:
 
         reloads: list[Callable[[], None]] = [node.reload_keys] if flags.prefill else []
         reloads += [tenants.reload] if isinstance(tenants, ApiKeys) else []
-        return asyncio.run(_serve(service, listener, local, reloads, flags.drain_timeout_ms))
+        local_name = flags.host if host.is_loopback and not flags.api_keys else None
+        server = Server(service, local_name, flags.drain_timeout_ms)
+        return asyncio.run(
+            supervise(server, node, listener, local, reloads, flags.drain_timeout_ms)
+        )
 
 
 def _node_options(flags: argparse.Namespace) -> kvsafe.NodeOptions:
@@ -125,64 +123,3 @@ def _connect(node: kvsafe.DecodeNode, addresses: list[str]) -> None:
                 " is %d",
                 *(address, limit, node.info.context_tokens),
             )
-
-
-def _reload(reloads: list[Callable[[], None]]) -> None:
-    for reload in reloads:
-        try:
-            reload()
-        except (SetupError, kvsafe.Error) as error:
-            _log.error("the old keys stay in use: %s", error)
-        else:
-            _log.info("a key file has been read again")
-
-
-def _give_up_after(patience_s: float) -> None:
-    """Closing waits for a step or a worker that may never end, and no supervisor would know."""
-    time.sleep(patience_s)
-    _log.error("giving up on a step or a worker thread that does not end")
-    for handler in logging.getLogger().handlers:
-        handler.flush()
-    os._exit(1)
-
-
-async def _serve(
-    service: Service,
-    listener: socket.socket,
-    local: LocalPrefill | None,
-    reloads: list[Callable[[], None]],
-    drain_timeout_ms: int,
-) -> bool:
-    loop, node = asyncio.get_running_loop(), service.model.node
-    server, stop = Server(service, drain_timeout_ms), asyncio.Event()
-    for number in _STOP_SIGNALS:
-        loop.add_signal_handler(number, stop.set)
-    loop.add_signal_handler(signal.SIGHUP, _reload, reloads)
-
-    listener.listen(server.config.backlog)
-    serving = asyncio.create_task(server.serve([listener]))
-    host, port = listener.getsockname()[:2]
-    print(f"listening on http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
-
-    failure = None
-    while not (stop.is_set() or failure or serving.done()):
-        with suppress(TimeoutError):
-            await asyncio.wait_for(stop.wait(), _HEALTH_INTERVAL_S)
-        health = node.health()
-        failure = (local.failure if local else None) if health.live else health.message
-    if failure:
-        _log.error("stopping, since %s", failure)
-
-    for number in _STOP_SIGNALS:
-        loop.remove_signal_handler(number)
-        signal.signal(number, signal.SIG_DFL)
-    _log.info("draining for up to %d ms; another signal ends it at once", drain_timeout_ms)
-    patience_s = drain_timeout_ms / 1000 + _EXIT_PATIENCE_S
-    threading.Thread(target=_give_up_after, args=[patience_s], daemon=True).start()
-    server.should_exit = True
-    try:
-        await asyncio.to_thread(node.drain, drain_timeout_ms)
-    except kvsafe.Error as error:
-        _log.warning("%s", error)
-    await serving
-    return stop.is_set()

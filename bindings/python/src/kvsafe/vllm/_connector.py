@@ -103,8 +103,9 @@ class KVSafeConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
         self._worker = Worker(self._vllm_config, self._kv_cache_config, self._settings, kv_caches)
 
     def get_handshake_metadata(self) -> Listening | None:
-        courier = self.worker.courier
-        return Listening(courier.endpoint.address) if courier and self._settings.listen else None
+        if (courier := self.worker.courier) is None or self._settings.listen is None:
+            return None
+        return Listening(courier.endpoint.info.address)
 
     def start_load_kv(self, forward_context: Any, **kwargs: Any) -> None:
         self.worker.before_forward(self._get_connector_metadata(), forward_context, kwargs)

@@ -21,7 +21,7 @@ def scope_of(request: Any) -> Scope:
     """vLLM has no tenants. Requests share KV unless their adapters or salts differ."""
     lora, salt = request.lora_request, request.cache_salt
     adapter = _digest(lora.lora_name, lora.lora_path) if lora else b""
-    return Scope("vllm", adapter, _digest(salt) if salt else b"")
+    return Scope("vllm", adapter=adapter, salt=_digest(salt) if salt else b"")
 
 
 def tokens_of(request: Any, first: int, end: int) -> "array[int]":

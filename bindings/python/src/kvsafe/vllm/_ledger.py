@@ -74,7 +74,7 @@ class Ledger:
             case AddPages():
                 self._add_pages(lease, order)
             case TrimPages():
-                lease.trim_pages(order.first_page, group=order.group)
+                lease.trim_pages(first_page=order.first_page, group=order.group)
             case Release():
                 self.release(order.claim)
 

@@ -24,11 +24,16 @@ class Handoff:
 
     @property
     def sources(self) -> list[Rank]:
-        return [Rank(it, rank, len(self.addresses)) for rank, it in enumerate(self.addresses)]
+        count = len(self.addresses)
+        return [
+            Rank(it, tensor_rank=at, tensor_ranks=count) for at, it in enumerate(self.addresses)
+        ]
 
     @property
     def destinations(self) -> list[Rank]:
-        return [Rank("", rank, self.decode_ranks) for rank in range(self.decode_ranks)]
+        return [
+            Rank(tensor_rank=at, tensor_ranks=self.decode_ranks) for at in range(self.decode_ranks)
+        ]
 
 
 def to_params(handoff: Handoff) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from vllm.v1.request import RequestStatus
 
-from kvsafe import Error, new_ticket
+from kvsafe import Error, create_ticket
 from kvsafe.vllm._log import logger
 from kvsafe.vllm._messages import Abandon, Commit, Decline, Plan, Receive, Scheduled, Send
 from kvsafe.vllm._mirror import Holder, Mirror
@@ -170,7 +170,7 @@ class Planner:
             problem = "it has gone on beyond its prompt; set max_tokens to 1"
         else:
             try:
-                ticket = new_ticket(settings.handoff_timeout_ms)
+                ticket = create_ticket(lifetime_ms=settings.handoff_timeout_ms)
                 return Handoff(ticket, self.addresses, settings.decode_tensor_ranks)
             except Error as error:
                 problem = error.message

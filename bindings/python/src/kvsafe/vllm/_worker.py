@@ -6,7 +6,7 @@ import torch
 from vllm.distributed import get_tensor_model_parallel_rank
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorTransferResults
 
-from kvsafe import Endpoint, Error, Layout, WritePin, routes
+from kvsafe import Endpoint, Error, Layout, WritePin, list_routes
 from kvsafe.vllm._adopt import adopt
 from kvsafe.vllm._courier import Courier
 from kvsafe.vllm._ledger import Ledger
@@ -19,7 +19,9 @@ from kvsafe.vllm._tables import reach
 def _check_routes(layout: Layout, decode_ranks: int) -> None:
     try:
         for group in layout.groups:
-            routes(group.shard_count, layout.tensor_ranks, decode_ranks)
+            list_routes(
+                group.shard_count, source_ranks=layout.tensor_ranks, destination_ranks=decode_ranks
+            )
     except Error as error:
         raise ValueError(f"kvsafe's decode_tensor_ranks does not suit the model: {error}") from None
 

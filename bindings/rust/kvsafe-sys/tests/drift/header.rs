@@ -5,7 +5,7 @@ use crate::{between, Declarations};
 pub fn parse(header: &str) -> Declarations {
     let mut found = Declarations::default();
     let mut code = String::new();
-    for line in without_comments(header).lines().map(str::trim) {
+    for line in without_comments(header).replace("\\\n", "").lines().map(str::trim) {
         let macro_name = line.strip_prefix("#define ").and_then(|rest| rest.split(' ').next());
         match macro_name {
             Some("KVSAFE_H" | "KVSAFE_API") => {}

@@ -184,3 +184,11 @@ fn values_and_layouts_match_the_header() {
     assert!(drift.contains("header has: KVSAFE_STOP = 3"), "{drift}");
     assert!(drift.contains("header has: kvsafe_queue has alignment 4"), "{drift}");
 }
+
+#[test]
+fn the_crate_has_the_version_of_the_header() {
+    use kvsafe_sys::{KVSAFE_VERSION_MAJOR, KVSAFE_VERSION_MINOR, KVSAFE_VERSION_PATCH};
+
+    let header = format!("{KVSAFE_VERSION_MAJOR}.{KVSAFE_VERSION_MINOR}.{KVSAFE_VERSION_PATCH}");
+    assert_eq!(env!("CARGO_PKG_VERSION"), header);
+}

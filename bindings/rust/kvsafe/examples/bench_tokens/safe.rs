@@ -10,7 +10,7 @@ struct Idle;
 impl Runner for Idle {
     fn submit(&mut self, mut step: Step) {
         for mut sequence in step.sequences() {
-            if let Some(logits) = sequence.logits() {
+            if let Some(logits) = sequence.logits_mut() {
                 logits.fill(0.0);
             }
         }

@@ -14,7 +14,7 @@ fn holders(fate: &Fate, cluster: &Cluster) -> Vec<Box<dyn Any>> {
     let pool = Pool::new(&config(toy::plane().adopt(&fate.memory(256), 0))).unwrap();
     let claim = || pool.claim(&[1; 16], None).unwrap();
     let endpoint = Endpoint::new(&pool, &EndpointConfig::new(cluster.listening())).unwrap();
-    let (address, options) = (endpoint.address().unwrap(), TransferOptions::new());
+    let (address, options) = (endpoint.info().unwrap().address, TransferOptions::new());
     let written = claim();
     written.pin_write(Region::ALL, None).unwrap().commit().unwrap();
     vec![

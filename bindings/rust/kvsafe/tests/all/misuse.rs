@@ -49,6 +49,8 @@ fn handles_and_futures_can_move_between_threads() {
     shared::<(Pool, Lease, ReadPin, WritePin, ReceivePin, Sealing, Seal, Batch, Verification)>();
     shared::<(Endpoint, Offer, Pull, Ticket, Memory, Stream, PlaneView, Outcome, StepError)>();
     shared::<(NodeOptions, RequestOptions, RunnerConfig, PoolConfig, EndpointConfig)>();
+    shared::<(Bias, Stops, Quota, Network, Layout, Region, PreflightOptions, EncodeOptions)>();
+    shared::<(TransferOptions, Row, Tables, Sequence, RunnerSetup, Token, NodeEvent, Check)>();
 
     fn spawn<F: std::future::Future + Send + 'static>(future: F) -> F::Output {
         crate::support::block_on(future)
@@ -82,5 +84,5 @@ fn the_safe_crate_uses_every_function_and_field() {
     unused.retain(|name| !safe.contains(name));
     unused.sort();
     unused.dedup();
-    assert_eq!(unused, ["event_user_data", "internal", "reserved", "struct_size"]);
+    assert_eq!(unused, ["event_user_data", "struct_size"]);
 }

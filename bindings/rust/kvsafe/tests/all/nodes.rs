@@ -36,7 +36,7 @@ fn a_preflight_lists_its_checks() {
     assert!(checks.iter().all(|check| check.result == Code::OK));
     assert!(checks.iter().any(|it| it.name == "full_context" && it.prefill == pair.prefill_id));
 
-    let checks = run(PreflightOptions::new().prefill(pair.prefill_id).link_only());
+    let checks = run(PreflightOptions::new().prefill(pair.prefill_id).link_only(true));
     assert_eq!(checks.iter().map(|check| &check.name).collect::<Vec<_>>(), ["match", "link"]);
     assert!(checks[1].bytes_per_second > 0 && !checks[1].round_trip.is_zero());
 
@@ -62,14 +62,14 @@ fn the_cache_is_shared_by_scope_and_reported_to_the_last_event() {
     assert_eq!(node.purge("alice").unwrap(), 0);
     drop(node);
 
-    let (events, hashes) = (events.lock().unwrap(), alice.prefix_hashes(&prompt, 16).unwrap());
+    let (events, hashes) = (events.lock().unwrap(), alice.hash_pages(&prompt, 16).unwrap());
     assert!(matches!(events[..], [
-        NodeEvent::BlockStored { sequence: 1, block_hash: first, parent_hash: None, .. },
-        NodeEvent::BlockStored { block_hash: second, parent_hash: Some(parent), .. },
+        NodeEvent::PageStored { sequence: 1, page_hash: first, parent_hash: None, .. },
+        NodeEvent::PageStored { page_hash: second, parent_hash: Some(parent), .. },
         ..
     ] if [first, second] == hashes[..] && parent == first));
     assert!(events.iter().any(|event| match event {
-        NodeEvent::BlockRemoved { block_hash, .. } => *block_hash == hashes[0],
+        NodeEvent::PageRemoved { page_hash, .. } => *page_hash == hashes[0],
         _ => false,
     }));
 }
@@ -108,4 +108,14 @@ fn bad_options_name_their_cause() {
     assert_fails(start(NodeOptions::new().max_running(0)), Code::INVALID_ARGUMENT, "max_running");
     assert_fails(DecodeNode::open("a\0b", &NodeOptions::new()), Code::INVALID_ARGUMENT, "NUL");
     assert_fails(Tokenizer::open("no-such-folder"), Code::IO, "no-such-folder");
+    let text = toy::node().submit_text("a", &RequestOptions::new());
+    assert_fails(text, Code::INVALID_ARGUMENT, "tokenizer");
+}
+
+#[test]
+fn the_library_tells_its_version_and_its_features() {
+    let number =
+        version().split('.').fold(0, |all, part| all * 1000 + part.parse::<u32>().unwrap());
+    assert_eq!(version_number(), number);
+    assert_fails(check_feature("telepathy"), Code::UNSUPPORTED, "telepathy");
 }

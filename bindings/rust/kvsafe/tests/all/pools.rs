@@ -117,17 +117,49 @@ fn pages_behind_a_window_or_unwritten_can_be_given_up() {
 #[test]
 fn a_layouts_flags_and_strides_reach_the_library() {
     let planes = [
-        toy::plane().elsewhere(),
+        toy::plane().elsewhere(true),
         Plane::new(Dtype::Bf16, 4).head_count(2).token_stride(16).head_stride(8),
-        Plane::new(Dtype::U8, 3).opaque().token_stride(999),
+        Plane::new(Dtype::U8, 3).opaque(true).token_stride(999),
         Plane::new(Dtype::F16, 5).group(1),
     ];
-    let layout = Layout::new(planes).groups([Group::new().page_tokens(4), Group::new().state()]);
+    let layout =
+        Layout::new(planes).groups([Group::new().page_tokens(4), Group::new().state(true)]);
     let pool = Pool::new(&PoolConfig::new("toy", layout.clone(), 64)).unwrap();
     let view = |index| pool.plane(index).unwrap();
     assert!(view(0).base.is_null());
     assert_eq!(view(1).address(2, 3, 1) as usize - view(1).base as usize, 2 * 64 + 3 * 16 + 8);
     assert_eq!((view(2).token_stride, view(3).page_stride), (3, 10));
-    let overlaid = Pool::new(&PoolConfig::new("toy", layout.page_count(16).overlaid(), 16));
+    let overlaid = Pool::new(&PoolConfig::new("toy", layout.page_count(16).overlaid(true), 16));
     assert_fails(overlaid, Code::INVALID_ARGUMENT, "overlaid");
+}
+
+#[test]
+fn a_short_pool_tells_its_true_limit() {
+    let config = PoolConfig::new("toy", Layout::new([toy::plane()]).page_count(2), 100);
+    let info = Pool::new(&config.allow_short_pool(true)).unwrap().info().unwrap();
+    assert_eq!((info.context_tokens, info.pool_tokens), (32, 32));
+}
+
+#[test]
+fn a_child_of_fork_can_neither_use_nor_release_its_parents_pool() {
+    extern "C" {
+        fn fork() -> i32;
+        fn waitpid(child: i32, status: *mut i32, options: i32) -> i32;
+        fn _exit(status: i32) -> !;
+    }
+    let name = "pools::a_child_of_fork_can_neither_use_nor_release_its_parents_pool";
+    let body = || {
+        let (parents, mut status) = (pool(), -1);
+        let lease = parents.claim(&[1], None).unwrap();
+        let child = unsafe { fork() };
+        if child == 0 {
+            let is_refused = matches!(lease.pages(0), Err(it) if it.code() == Code::INVALID_HANDLE);
+            drop((lease, parents));
+            let has_its_own = pool().claim(&[1], None).is_ok();
+            unsafe { _exit(i32::from(!(is_refused && has_its_own))) };
+        }
+        assert_eq!((unsafe { waitpid(child, &mut status, 0) }, status), (child, 0));
+        assert_eq!(parents.stats().unwrap().pages_in_use, 1);
+    };
+    in_own_process(name, |_| {}, body);
 }

@@ -83,7 +83,7 @@ fn two_processes_give_the_tokens_of_the_c_program() {
 
     let prompt = tokenizer.encode(PROMPT).unwrap();
     let options = RequestOptions::new().max_tokens(8).prefill(node.add_prefill(&address).unwrap());
-    let mut request = node.submit(&prompt, &options).unwrap();
+    let mut request = node.submit_text(PROMPT, &options).unwrap();
     let text: String = request.by_ref().map(|token| token.unwrap().text).collect();
     assert_eq!(text, tokenizer.decode(&expected[..8]).unwrap());
     assert!(request.wait().into_result().unwrap().kv_bytes_verified > 0);
@@ -106,9 +106,12 @@ fn a_checkpoint_is_planned_and_its_text_encoded() {
 
     let tokenizer = Tokenizer::open(&model).unwrap();
     let text = "naïve\0 <|endoftext|>";
-    let literal = tokenizer.encode_with(text, EncodeOptions::new().literal().bare()).unwrap();
+    let literal =
+        tokenizer.encode_with(text, EncodeOptions::new().literal(true).bare(true)).unwrap();
     assert_eq!(tokenizer.decode(&literal).unwrap(), text);
     assert_eq!(tokenizer.encode(text).unwrap().last(), Some(&50256));
+    let undone = EncodeOptions::new().literal(true).literal(false);
+    assert_eq!(tokenizer.encode_with(text, undone), tokenizer.encode(text));
 }
 
 #[test]

@@ -61,7 +61,7 @@ impl Runner for Toy {
             for (position, &token) in (first..).zip(sequence.tokens()) {
                 unsafe { slot(position).write(token as f32) };
             }
-            if let Some(logits) = sequence.logits() {
+            if let Some(logits) = sequence.logits_mut() {
                 logits.fill(0.0);
                 logits[next_token((0..end).map(|at| unsafe { *slot(at) } as u32)) as usize] = 8.0;
             }
@@ -116,7 +116,7 @@ pub fn manual_node(config: &RunnerConfig) -> (DecodeNode, mpsc::Receiver<Step>) 
 
 pub fn answer(mut step: Step, token: u32) {
     for mut sequence in step.sequences() {
-        if let Some(logits) = sequence.logits() {
+        if let Some(logits) = sequence.logits_mut() {
             logits.fill(0.0);
             logits[token as usize] = 8.0;
         }

@@ -66,7 +66,7 @@ impl Rank {
     }
 
     fn pull(&self, source: &Self, ticket: &Ticket, options: &TransferOptions<'_>) -> Pull {
-        let address = source.endpoint.address().unwrap();
+        let address = source.endpoint.info().unwrap().address;
         self.endpoint.pull(&address, ticket, &self.lease, options).unwrap()
     }
 }
@@ -86,7 +86,7 @@ fn two_ranks_fill_one_receive_pin() {
         offer.add_seal(seal).unwrap();
 
         let options =
-            TransferOptions::new().region(Region::ALL.shards(route.shards)).into_pin(&pin);
+            TransferOptions::new().region(Region::ALL.shards(route.shards)).receive_pin(&pin);
         let carried = Ticket::from_bytes(ticket.as_bytes()).unwrap();
         let mut pull = destination.pull(source, &carried, &options);
         let report = block_on(pull.wait_async()).into_result().unwrap();
@@ -122,7 +122,7 @@ fn a_hosts_own_transport_is_verified() {
 fn each_side_learns_why_the_other_gave_up() {
     let cluster = Cluster::new();
     let ((source, _seal), ticket) = (Rank::source(&cluster, 0, 1), || Ticket::new().unwrap());
-    let (address, options) = (source.endpoint.address().unwrap(), TransferOptions::new());
+    let (address, options) = (source.endpoint.info().unwrap().address, TransferOptions::new());
 
     let (destination, name) = (Rank::destination(&cluster), ticket());
     source.endpoint.refuse_offer(&name, Code::POOL_FULL, "no room").unwrap();

@@ -8,13 +8,13 @@ fn a_pin_is_committed_once(pin: WritePin) {
 fn logits_end_with_their_step(mut step: Step) {
     let mut sequence = step.sequences().next().unwrap();
     step.complete(); //~ E0505 `step`
-    sequence.logits();
+    sequence.logits_mut();
 }
 
 fn logits_have_one_writer(mut step: Step) {
     let mut first = step.sequences().next().unwrap();
     step.sequences().count(); //~ E0499 `step`
-    first.logits();
+    first.logits_mut();
 }
 
 fn a_row_ends_with_its_lease(pool: Pool, lease: Lease) {

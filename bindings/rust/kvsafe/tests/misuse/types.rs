@@ -28,7 +28,7 @@ fn a_seal_is_used_only_once_it_is_ready(offer: Offer, sealing: Sealing) {
 }
 
 fn a_pull_goes_only_into_a_receive_pin(pin: WritePin) {
-    TransferOptions::new().into_pin(&pin); //~ E0308
+    TransferOptions::new().receive_pin(&pin); //~ E0308
 }
 
 fn a_lease_has_one_owner(lease: Lease) {
