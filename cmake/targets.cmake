@@ -40,6 +40,13 @@ endif()
 if(KVSAFE_SANITIZE MATCHES "fuzzer")
   set(KVSAFE_FUZZ ON)
   add_compile_options(-fsanitize-ignorelist=${CMAKE_CURRENT_LIST_DIR}/fuzz_ignorelist.txt)
+elseif(KVSAFE_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # Tests replace operator new and pthread_create, which a static runtime would define beside them.
+  add_link_options(-shared-libsan -frtlib-add-rpath)
+  # That last option misses Debian's folder.
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-resource-dir
+    OUTPUT_VARIABLE resources OUTPUT_STRIP_TRAILING_WHITESPACE)
+  add_link_options(LINKER:-rpath,${resources}/lib/linux)
 endif()
 
 # kvsafe_layer(<name> SOURCES ... [USES ...] [PRIVATE ...])

@@ -5,6 +5,9 @@ target_compile_definitions(oom_test PRIVATE KVSAFE_HEADER="${PROJECT_SOURCE_DIR}
 if(KVSAFE_SANITIZE)
   target_compile_definitions(oom_test PRIVATE KVSAFE_SANITIZED)
 endif()
+if(KVSAFE_SANITIZE MATCHES "thread")
+  target_compile_definitions(oom_test PRIVATE KVSAFE_THREAD_SANITIZED)
+endif()
 set_source_files_properties(interposers.cc PROPERTIES COMPILE_OPTIONS "-O2;-fvisibility=default")
 set_target_properties(oom_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 

@@ -79,7 +79,7 @@ void interpose_openssl() {
 
 // ThreadSanitizer cannot see into OpenSSL, and would spend a third of its time here.
 void let_openssl_fail([[maybe_unused]] bool may_fail) {
-#ifndef __SANITIZE_THREAD__
+#ifndef KVSAFE_THREAD_SANITIZED
   openssl_may_fail = may_fail;
 #endif
 }
