@@ -825,8 +825,8 @@ typedef struct kvsafe_runner {
   const kvsafe_layout* layout;
   uint64_t vocab_size;     /**< Required; at most 2^24. */
   uint64_t context_tokens; /**< Required: the longest context that the model supports. */
-  const uint32_t*
-      stop_tokens;         /**< Optional. Those that finish a reply, unless it sets `ignore_eos`. */
+  /** Optional. Those that finish a reply, unless it sets `ignore_eos`. */
+  const uint32_t* stop_tokens;
   size_t stop_token_count; /**< At most 256. */
 
   /** Optional. Called once, inside kvsafe_node_create(), which fails if this does. */
