@@ -54,8 +54,11 @@ class AsioAlarm final : public Alarm {
 
 class AsioWatch final : public Watch {
  public:
-  AsioWatch(Context context, UniqueFd& fd)
-      : context_(std::move(context)), descriptor_(*context_, fd.get()), fd_(std::move(fd)) {}
+  AsioWatch(Context context, UniqueFd fd)
+      : context_(std::move(context)), descriptor_(*context_), fd_(std::move(fd)) {
+    // Last, since if anything threw after this, Asio would close the descriptor a second time.
+    descriptor_.assign(fd_.get());
+  }
   // Closing alone would leave the descriptor in the epoll set while a forked child has a copy.
   ~AsioWatch() override { descriptor_.release(); }
 
@@ -180,7 +183,7 @@ Timer EventLoop::after(Duration delay, Task task) {
 
 Result<std::unique_ptr<Watch>> EventLoop::watch(UniqueFd fd) {
   try {
-    return std::make_unique<AsioWatch>(state_->context, fd);
+    return std::make_unique<AsioWatch>(state_->context, std::move(fd));
   } catch (const std::system_error& error) {
     return fail(Code::kIo, "cannot watch a socket: {}", error.code().message());
   }

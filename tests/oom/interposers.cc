@@ -5,11 +5,15 @@
 #include <openssl/crypto.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
 #include <memory>
+
+#include "tests/oom/trial.h"
 
 namespace kvsafe::oom {
 namespace {
@@ -133,6 +137,13 @@ int munmap(void* address, size_t size) noexcept {
   static auto* const real = next_definition<int(void*, size_t)>("munmap");
   mapping_count.add(-1);
   return real(address, size);
+}
+
+// In a host, a second close could take away a descriptor that another thread has just opened.
+int close(int fd) {
+  const int result = static_cast<int>(syscall(SYS_close, fd));
+  if (result != 0 && errno == EBADF && fd >= 0) give_up("a descriptor was closed twice");
+  return result;
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): glibc's own allocator.
